@@ -1,0 +1,12 @@
+"""Hybrid+: β stays below 1, so no eigenvalue is negative and no step can reflect the state."""
+
+from ml_collections import ConfigDict
+
+import statebench_jax as sb
+
+
+def get_config(size: str = "tiny") -> ConfigDict:
+    config = sb.get_config(f"hybrid:{size}")
+    config.name = "hybrid_positive"
+    config.model.negative_eigenvalues = False
+    return config

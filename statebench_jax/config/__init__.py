@@ -1,0 +1,21 @@
+"""Configs: the schema, the sizes, validation, and config files."""
+
+from statebench_jax.config.files import get_config, shipped_configs
+from statebench_jax.config.schema import FIELDS, Settings
+from statebench_jax.config.sizes import SIZES, base_config, steps_by_level
+from statebench_jax.config.validation import coerce, fixed_values, flatten, replace, to_settings
+
+__all__ = [
+    "FIELDS",
+    "SIZES",
+    "Settings",
+    "base_config",
+    "coerce",
+    "fixed_values",
+    "flatten",
+    "get_config",
+    "replace",
+    "shipped_configs",
+    "steps_by_level",
+    "to_settings",
+]

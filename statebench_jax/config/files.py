@@ -1,0 +1,75 @@
+"""Finding and loading config files, and applying `--config.KEY=VALUE` overrides."""
+
+import inspect
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from statebench_jax.config.validation import coerce
+from statebench_jax.errors import StateBenchError, unknown
+from statebench_jax.user_code import import_file, reporting_errors
+
+
+def shipped_configs() -> dict[str, Path]:
+    """The config files that come with the package, by name."""
+    package = Path(__file__).resolve().parents[1]
+    in_wheel, in_checkout = package / "shipped_configs", package.parent / "configs"
+    folder = in_wheel if in_wheel.is_dir() else in_checkout
+    return {path.stem: path for path in sorted(folder.glob("*.py"))}
+
+
+def _find(name: str) -> Path:
+    path, shipped = Path(name).expanduser(), shipped_configs()
+    if name in shipped:
+        return shipped[name]
+    if path.is_file():
+        return path
+    if path.suffix != ".py" and path.name == name:
+        raise unknown("config", name, shipped)
+    siblings = [str(sibling) for sibling in sorted(path.parent.glob("*.py"))]
+    if path.stem in shipped or not siblings:
+        raise unknown("config file", name, shipped)
+    raise unknown("config file", name, siblings)
+
+
+def get_config(
+    name: str | os.PathLike[str] = "hybrid", overrides: Mapping[str, Any] | None = None
+) -> ConfigDict:
+    """The config `FILE[:SIZE]`, or a shipped one such as `hybrid:small`.
+
+    Change it by assignment (`config.train.steps = 100`), or with `overrides`, by dotted key.
+    """
+    parts = re.fullmatch(r"(.*?)(?::([^:/\\]*))?", os.fspath(name), re.DOTALL)
+    assert parts is not None  # both groups may be empty
+    path, size = _find(parts[1]), parts[2]
+    build = getattr(import_file(path), "get_config", None)
+    if not callable(build):
+        raise StateBenchError(f"{path} defines no get_config(size). See docs/configs.md.")
+    if size and not inspect.signature(build).parameters:
+        raise StateBenchError(f"get_config() in {path} takes no size, but got '{size}'.")
+    with reporting_errors(str(path), path):
+        config = build(size) if size else build()
+    if not isinstance(config, ConfigDict):
+        raise StateBenchError(
+            f"get_config() in {path} returned {type(config).__name__}. Return the ConfigDict "
+            "that statebench_jax.config.base_config(size) makes."
+        )
+    for key, value in (overrides or {}).items():
+        _assign(config, key, value if key == "model.layers" else coerce(key, value))
+    return config
+
+
+def _assign(config: ConfigDict, key: str, value: Any) -> None:
+    """Set a key of the schema, even in a config that was written without it."""
+    *sections, name = key.split(".")
+    with config.unlocked():
+        for section in sections:
+            if section not in config:
+                config[section] = ConfigDict()
+            config = config[section]
+        with config.unlocked(), config.ignore_type():
+            config[name] = value

@@ -1,0 +1,138 @@
+"""Every setting, with its type and default. `docs/configs.md` explains each.
+
+Run folders store settings by these names, and a key that an older folder lacks takes its default
+from here. So a default never changes, and a new key's default keeps the old behaviour. What a
+size or an architecture prefers belongs in `sizes.py` or in its config file.
+"""
+
+import dataclasses
+from typing import Any, Literal
+
+TEST_LENGTHS = (*(2**power for power in range(3, 16)), 64_000)
+
+
+def setting(
+    default: Any, low: float | None = None, high: float | None = None, *, free: bool = False
+) -> Any:
+    """A field from `low` to `high`. A `free` one may change while a run is under way."""
+    return dataclasses.field(default=default, metadata={"low": low, "high": high, "free": free})
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+    level: str = "aperiodic"
+    suite: str = "published"
+    format: str = "integer-code"
+    variables: int = setting(4, 2, 16)
+    min_assignments: int = setting(8, 1)
+    max_assignments: int = setting(256, 1, 65_536)
+    filler: float = setting(0.25, 0, 0.95)
+    filler_programs: float = setting(0.5, 0, 1)
+    reveal_rate: float = setting(0.0, 0, 1)
+    reveal_programs: float = setting(0.8, 0, 1)
+
+
+@dataclasses.dataclass(frozen=True)
+class Data:
+    tokenizer: str = "compact"
+    row_length: int = setting(0, 0)
+    isolate_documents: bool = False
+    loss_on: Literal["all", "answers"] = "all"
+    workers: int = setting(0, 0, 256, free=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class Model:
+    layers: tuple[str, ...] = ("gdn", "gdn", "attention")
+    width: int = setting(64, 1)
+    mlp_width: int = setting(128, 1)
+    vocab_size: int = setting(0, 0)
+    init_std: float = setting(0.02, 1e-6)
+    attention_heads: int = setting(2, 1)
+    attention_head_dim: int = setting(32, 1)
+    rope_theta: float = setting(0.0, 0)
+    gdn_heads: int = setting(2, 1)
+    gdn_key_dim: int = setting(16, 1)
+    gdn_value_dim: int = setting(32, 1)
+    conv_width: int = setting(4, 1)
+    negative_eigenvalues: bool = True
+    slow_decay: bool = False
+    dtype: Literal["auto", "float32", "bfloat16"] = "auto"
+    delta_method: Literal["auto", "recurrent", "chunked", "associative"] = setting(
+        "auto", free=True
+    )
+    chunk_size: int = setting(0, 0, 1024, free=True)
+    remat: bool = setting(False, free=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class Train:
+    steps: int = setting(1000, 0)
+    batch_size: int = setting(8, 1)
+    learning_rate: float = setting(3e-3, 0)
+    warmup_steps: int = setting(0, 0)
+    periods: int = setting(1, 1)
+    decay_fraction: float = setting(0.1, 0, 1)
+    beta1: float = setting(0.9, 0, 0.999999)
+    beta2: float = setting(0.95, 0, 0.999999)
+    weight_decay: float = setting(0.1, 0)
+    clip_norm: float = setting(1.0, 1e-6)
+    z_loss: float = setting(1e-5, 0)
+    accumulation: int = setting(1, 1, free=True)
+    log_every: int = setting(50, 1, free=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class Checkpoint:
+    every: int = setting(200, 1, free=True)
+    keep: int = setting(3, 2, free=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class Eval:
+    lengths: tuple[int, ...] = setting(TEST_LENGTHS, 1, 10_000_000, free=True)
+    count: int = setting(64, 1, 1_000_000, free=True)
+    long_count: int = setting(16, 1, free=True)
+    long_after: int = setting(4096, 0, free=True)
+    filler: float = setting(0.0, 0, 0.95, free=True)
+    seed: int = setting(2611, 0, 2**32 - 1, free=True)
+    batch_size: int = setting(8, 1, free=True)
+    segment: int = setting(512, 1, free=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class Mesh:
+    data: int = setting(-1, -1, free=True)
+    fsdp: int = setting(1, -1, free=True)
+    tensor: int = setting(1, -1, free=True)
+    sequence: int = setting(1, -1, free=True)
+    platform: Literal["auto", "cpu", "gpu", "tpu"] = setting("auto", free=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """A config after validation: typed, frozen, and with nothing left to derive."""
+
+    name: str = setting("model", free=True)
+    seed: int = setting(0, 0, 2**32 - 1)
+    task: Task = Task()
+    data: Data = Data()
+    model: Model = Model()
+    train: Train = Train()
+    checkpoint: Checkpoint = Checkpoint()
+    eval: Eval = Eval()
+    mesh: Mesh = Mesh()
+
+
+def _fields() -> dict[str, dataclasses.Field[Any]]:
+    fields = {}
+    for field in dataclasses.fields(Settings):
+        if dataclasses.is_dataclass(field.default):
+            for inner in dataclasses.fields(field.default):
+                fields[f"{field.name}.{inner.name}"] = inner
+        else:
+            fields[field.name] = field
+    return fields
+
+
+FIELDS = _fields()  # by dotted key

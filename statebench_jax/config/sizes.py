@@ -1,0 +1,102 @@
+"""The three sizes, which every config file starts from."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from ml_collections import ConfigDict, FieldReference
+
+from statebench_jax.config.schema import Settings
+from statebench_jax.errors import StateBenchError, unknown
+from statebench_jax.tasks.levels import level_name
+
+# Departures from the paper's recipe, without which small models learn little.
+_AIDS: dict[str, Any] = {
+    "data.tokenizer": "compact",
+    "data.loss_on": "answers",
+    "data.isolate_documents": True,
+    "task.reveal_rate": 0.5,
+    "model.slow_decay": True,
+    "train.decay_fraction": 0.3,
+}
+
+_SIZES: dict[str, dict[str, Any]] = {
+    "tiny": {**_AIDS, "train.warmup_steps": 20, "checkpoint.every": 100},
+    "small": {
+        **_AIDS,
+        "task.level": "general-finite",
+        "model.width": 256,
+        "model.mlp_width": 768,
+        "model.attention_heads": 4,
+        "model.attention_head_dim": 64,
+        "model.gdn_heads": 4,
+        "model.gdn_key_dim": 32,
+        "model.gdn_value_dim": 64,
+        "train.steps": 3000,
+        "train.batch_size": 16,
+        "train.learning_rate": 2e-3,
+        "train.warmup_steps": 100,
+        "checkpoint.every": 500,
+        "eval.batch_size": 16,
+        "eval.segment": 2048,
+    },
+    "paper": {
+        "task.level": "general-finite",
+        "data.tokenizer": "allenai/dolma2-tokenizer",
+        "data.row_length": 8192,
+        "data.workers": 4,
+        "model.vocab_size": 100_352,
+        "model.width": 640,
+        "model.mlp_width": 5120,
+        "model.attention_heads": 8,
+        "model.attention_head_dim": 128,
+        "model.gdn_heads": 8,
+        "model.gdn_key_dim": 128,
+        "model.gdn_value_dim": 256,
+        "model.remat": True,
+        "train.batch_size": 64,
+        "train.learning_rate": 1.9e-3,
+        "train.warmup_steps": 400,
+        "train.periods": 2,
+        "train.log_every": 10,
+        "checkpoint.every": 250,
+        "eval.segment": 2048,
+    },
+}
+SIZES = tuple(_SIZES)
+
+_TINY_STEPS = {"r-trivial": 400, "aperiodic": 400, "soluble": 2000, "general-finite": 2000}
+
+
+def base_config(size: str = "tiny") -> ConfigDict:
+    """A locked config of one size. A config file gives it a name and layers."""
+    if size not in SIZES:
+        raise unknown("size", size, SIZES)
+    # Types are checked in `validation`, which also takes 1e4 for an integer and 8 for a list.
+    config = ConfigDict(type_safe=False)
+    for key, value in dataclasses.asdict(Settings()).items():
+        config[key] = ConfigDict(value, type_safe=False) if isinstance(value, dict) else value
+    config.lock()
+    config.update_from_flattened_dict(_SIZES[size])
+    if size == "tiny":
+        config.train.steps = steps_by_level(config, _TINY_STEPS)
+    return config
+
+
+@dataclasses.dataclass(frozen=True)
+class _LookUpLevel:
+    """An operation for `FieldReference`, which calls `fn(its own value, *args)` on each read."""
+
+    steps: Mapping[str, int]
+    args: tuple[FieldReference]
+
+    def fn(self, fallback: int, level: object) -> int:
+        try:
+            return self.steps[level_name(str(level))]
+        except StateBenchError:
+            return fallback  # the mistyped level is reported when the config is validated
+
+
+def steps_by_level(config: ConfigDict, steps: Mapping[str, int]) -> FieldReference:
+    """A value for `train.steps` that follows `task.level` until a number is assigned to it."""
+    return FieldReference(0, object, op=_LookUpLevel(steps, (config.task.get_ref("level"),)))

@@ -1,0 +1,127 @@
+"""From a config as a person wrote it to `Settings`, or to an error that names the key."""
+
+import dataclasses
+import difflib
+import math
+import numbers
+import operator
+import typing
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from statebench_jax.config.schema import FIELDS, Settings
+from statebench_jax.errors import StateBenchError, unknown
+
+_TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+def check_key(key: str) -> None:
+    if key in FIELDS:
+        return
+    # `steps` or `model.steps` is nearer in meaning to `train.steps` than in spelling.
+    last = key.rpartition(".")[2]
+    same_ending = [name for name in FIELDS if name.rpartition(".")[2] == last]
+    nearest = difflib.get_close_matches(key, same_ending or list(FIELDS), n=1, cutoff=0)
+    raise StateBenchError(f"unknown config key '{key}'. Did you mean '{nearest[0]}'?")
+
+
+def coerce(key: str, value: Any, name: str | None = None) -> Any:
+    """`value`, or its text from a command line, as the type of `key`. Errors call it `name`."""
+    check_key(key)
+    field, name = FIELDS[key], name or key
+    if typing.get_origin(field.type) is not tuple:
+        return _scalar(name, field, field.type, value)
+    if isinstance(value, str):
+        text = value.strip()
+        text = text[1:-1] if text[:1] + text[-1:] in ("()", "[]") else text
+        value = [item.strip().strip("'\"") for item in text.split(",") if item.strip()]
+    items = list(value) if hasattr(value, "__iter__") else [value]
+    if not items and key != "eval.lengths":
+        raise StateBenchError(f"{name} is empty, but needs at least one entry.")
+    return tuple(_scalar(name, field, typing.get_args(field.type)[0], item) for item in items)
+
+
+def _scalar(name: str, field: dataclasses.Field[Any], kind: Any, value: Any) -> Any:
+    if typing.get_origin(kind) is Literal:
+        if value not in typing.get_args(kind):
+            raise unknown(name, value, typing.get_args(kind))
+        return value
+    if kind is bool:
+        if str(value).lower() not in _TRUTH:
+            raise StateBenchError(f"{name} is '{value}', but must be true or false.")
+        return _TRUTH[str(value).lower()]
+    if kind is str:
+        text = value.__fspath__() if hasattr(value, "__fspath__") else value
+        if not isinstance(text, str) or not text:
+            raise StateBenchError(f"{name} is {value!r}, but must be a name.")
+        return text
+
+    number = _number(value)
+    if number is None or (kind is int and number != int(number)):
+        wanted = "a whole number" if kind is int else "a finite number"
+        raise StateBenchError(f"{name} is '{value}', but must be {wanted}.")
+    low, high = field.metadata.get("low"), field.metadata.get("high")
+    if low is not None and number < low:
+        raise StateBenchError(f"{name} is {value}, but must be at least {low:,}.")
+    if high is not None and number > high:
+        raise StateBenchError(f"{name} is {value}, but must be at most {high:,}.")
+    return kind(number)
+
+
+def _number(value: Any) -> float | None:
+    if isinstance(value, bool) or not isinstance(value, str | numbers.Real):
+        return None
+    try:
+        number = float(value)
+    except (ValueError, OverflowError):
+        return None
+    return number if math.isfinite(number) else None
+
+
+def flatten(config: Any, prefix: str = "") -> dict[str, Any]:
+    """Values by dotted key, from `Settings`, a `ConfigDict` or nested dictionaries."""
+    if isinstance(config, Settings):
+        return {key: operator.attrgetter(key)(config) for key in FIELDS}
+    flat = {}
+    for key, value in config.items():
+        if hasattr(value, "items"):
+            flat.update(flatten(value, f"{prefix}{key}."))
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
+
+
+def replace(settings: Settings, values: Mapping[str, Any]) -> Settings:
+    """A copy with other values under some dotted keys, each checked."""
+    for key, given in values.items():
+        value = coerce(key, given)
+        section, _, name = key.rpartition(".")
+        if section:
+            name, value = section, dataclasses.replace(getattr(settings, section), **{name: value})
+        settings = dataclasses.replace(settings, **{name: value})
+
+    task, model = settings.task, settings.model
+    if task.min_assignments > task.max_assignments:
+        raise StateBenchError(
+            f"task.max_assignments is {task.max_assignments}, below task.min_assignments. "
+            f"Add --config.task.min_assignments={task.max_assignments}."
+        )
+    if model.rope_theta and (model.rope_theta <= 1 or model.attention_head_dim % 2):
+        raise StateBenchError(
+            "RoPE needs model.rope_theta above 1 and an even model.attention_head_dim, but they "
+            f"are {model.rope_theta} and {model.attention_head_dim}. A theta of 0 turns it off."
+        )
+    return settings
+
+
+def to_settings(config: Any) -> Settings:
+    return replace(Settings(), flatten(config))
+
+
+def fixed_values(settings: Settings) -> dict[str, Any]:
+    """The values that decide the weights, but for `train.steps`, which may be raised."""
+    return {
+        key: value
+        for key, value in flatten(settings).items()
+        if not FIELDS[key].metadata.get("free") and key != "train.steps"
+    }

@@ -1,0 +1,39 @@
+"""The grain pipeline: batches in step order, made ahead of time by a thread or by workers."""
+
+import contextlib
+import os
+import signal
+from collections.abc import Iterator, Sequence
+
+import grain
+from absl import flags
+
+from statebench_jax.data.packing import Batch, Packer
+
+
+def _start_worker(index: int, count: int) -> None:
+    # A terminal sends Ctrl-C to every process, but the trainer must save before workers stop.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"
+
+
+@contextlib.contextmanager
+def batches(
+    packer: Packer, start: int, stop: int, rows: Sequence[int] | None = None
+) -> Iterator[Iterator[Batch]]:
+    """The batches of steps `start` to `stop` − 1, or just some `rows` of each.
+
+    An element is a whole batch, named by its step. So the order does not depend on the number
+    of workers, and there is no iterator state to save.
+    """
+    dataset = grain.MapDataset.range(start, stop).map(lambda step: packer.batch(step, rows))
+    workers = packer.settings.data.workers
+    # One thread: drawing programs holds the interpreter lock, and the encoder's table grows.
+    stream = dataset.to_iter_dataset(grain.ReadOptions(num_threads=1, prefetch_buffer_size=4))
+    if workers:
+        if not flags.FLAGS.is_parsed():  # grain reads absl flags, which we never parse
+            flags.FLAGS.mark_as_parsed()
+        options = grain.MultiprocessingOptions(num_workers=workers, per_worker_buffer_size=2)
+        stream = stream.mp_prefetch(options, worker_init_fn=_start_worker)
+    with contextlib.closing(iter(stream)) as iterator:
+        yield iterator

@@ -1,0 +1,26 @@
+"""Errors that a person can fix. Commands print them as one message, with no traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class StateBenchError(ValueError):
+    """Bad input or a refused request. The message names the cause and the way out."""
+
+
+def unknown(what: str, given: object, valid: Iterable[str]) -> StateBenchError:
+    """The error for a name that is not among `valid`, suggesting the nearest that is."""
+    names = list(valid)
+    nearest = difflib.get_close_matches(str(given), names, n=1, cutoff=0.4)
+    message = f"unknown {what} '{given}'."
+    if nearest:
+        message += f" Did you mean '{nearest[0]}'?"
+    if len(names) <= 12:
+        message += f" Choose from: {', '.join(names)}."
+    return StateBenchError(message)
+
+
+def describe(error: BaseException) -> str:
+    """Another library's exception on one line."""
+    lines = str(error).strip().splitlines()
+    return f"{type(error).__name__}: {lines[0][:300]}" if lines else type(error).__name__

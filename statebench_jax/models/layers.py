@@ -1,0 +1,55 @@
+"""The pieces that every layer is made of. Each parameter names its logical axes."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from statebench_jax.config.schema import Model
+from statebench_jax.models.mixer import compute_dtype
+
+
+def weight_init(config: Model, axes: tuple[str | None, ...]) -> nn.initializers.Initializer:
+    normal = nn.initializers.truncated_normal(config.init_std, lower=-3, upper=3)
+    return nn.with_logical_partitioning(normal, axes)
+
+
+def linear(config: Model, features: int, axes: tuple[str | None, str | None], name: str) -> nn.Dense:
+    return nn.Dense(
+        features,
+        use_bias=False,
+        dtype=compute_dtype(config),
+        kernel_init=weight_init(config, axes),
+        name=name,
+    )
+
+
+def take_places(x: Array, places: Int[Array, "B Q"] | None) -> Array:
+    """[B, T, ...] to [B, Q, ...]; all of it if `places` is None."""
+    if places is None:
+        return x
+    return jnp.take_along_axis(x, jnp.expand_dims(places, range(2, x.ndim)), axis=1, mode="clip")
+
+
+class RMSNorm(nn.Module):
+    epsilon: float = 1e-6
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "... D"]) -> Float[Array, "... D"]:
+        scale = self.param("scale", nn.initializers.ones, x.shape[-1:], jnp.float32)
+        wide = x.astype(jnp.float32)
+        inverse = jax.lax.rsqrt(jnp.mean(wide * wide, axis=-1, keepdims=True) + self.epsilon)
+        return (wide * inverse * scale).astype(x.dtype)
+
+
+class FeedForward(nn.Module):
+    """SwiGLU."""
+
+    config: Model
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "B T D"]) -> Float[Array, "B T D"]:
+        config = self.config
+        gate = linear(config, config.mlp_width, ("embed", "mlp"), "gate")(x)
+        up = linear(config, config.mlp_width, ("embed", "mlp"), "up")(x)
+        return linear(config, config.width, ("mlp", "embed"), "down")(nn.silu(gate) * up)

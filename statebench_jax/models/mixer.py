@@ -1,0 +1,92 @@
+"""What a sequence mixer is, and how to make one from a step function."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PyTree
+
+from statebench_jax.config.schema import Model
+from statebench_jax.ops import last_segment_id, segment_starts
+
+State = PyTree[Array]
+
+
+def compute_dtype(config: Model) -> jnp.dtype:
+    """The dtype of activations. Parameters and recurrent state are always float32."""
+    if config.dtype == "auto":
+        return jnp.dtype("float32" if jax.default_backend() == "cpu" else "bfloat16")
+    return jnp.dtype(config.dtype)
+
+
+class Mixer(nn.Module):
+    """The part of a layer that moves information along the sequence.
+
+    Training, streaming and decoding all call it the same way, so it must be causal, give the
+    same outputs however its input is cut into calls, ignore padding (segment id 0), and forget
+    everything when a new segment id comes. `check_mixer` tests all of that.
+    """
+
+    config: Model
+
+    # True if __call__ takes `places: Int[Array, "B Q"]` and gives outputs there alone.
+    takes_places: ClassVar[bool] = False
+
+    def init_state(self, batch: int, max_tokens: int) -> State:
+        """The state before any token, for rows of up to `max_tokens` over all calls."""
+        raise NotImplementedError(f"{type(self).__name__} must define init_state(batch, max_tokens)")
+
+    def __call__(
+        self, x: Float[Array, "B T D"], state: State, segment_ids: Int[Array, "B T"]
+    ) -> tuple[Float[Array, "B T D"], State]:
+        raise NotImplementedError(f"{type(self).__name__} must define __call__(x, state, segment_ids)")
+
+
+def _where_rows(rows: Array, chosen: State, otherwise: State) -> State:
+    def pick(a: Array, b: Array) -> Array:
+        return jnp.where(jnp.expand_dims(rows, range(1, b.ndim)), a, b).astype(b.dtype)
+
+    return jax.tree.map(pick, chosen, otherwise)
+
+
+def mixer_from_step(
+    step: Callable[[Float[Array, "B D"], State], tuple[Float[Array, "B D"], State]],
+    empty_state: Callable[[int, int], State],
+) -> type[Mixer]:
+    """A mixer that runs `step(x, state) -> (y, state)` on each token in turn.
+
+    `step` may create Flax layers, as the body of an `nn.compact` method does.
+    `empty_state(batch, width)` gives arrays whose first axis is the batch. Streaming, padding
+    and resets between documents are taken care of.
+    """
+
+    class StepMixer(Mixer):
+        made_from: ClassVar[tuple[Callable[..., Any], ...]] = (step, empty_state)
+
+        def init_state(self, batch: int, max_tokens: int) -> State:
+            return empty_state(batch, self.config.width), jnp.zeros(batch, jnp.int32)
+
+        @nn.compact
+        def __call__(
+            self, x: Float[Array, "B T D"], state: State, segment_ids: Int[Array, "B T"]
+        ) -> tuple[Float[Array, "B T D"], State]:
+            memory, previous = state
+            empty = empty_state(x.shape[0], self.config.width)
+
+            def body(_: Mixer, memory: State, token: tuple[Array, ...]) -> tuple[State, Array]:
+                x, start, real = token
+                y, updated = step(x, _where_rows(start, empty, memory))
+                return _where_rows(real, updated, memory), y
+
+            scan = nn.scan(
+                body, variable_broadcast="params", split_rngs={"params": False}, in_axes=1, out_axes=1
+            )
+            tokens = (x, segment_starts(segment_ids, previous), segment_ids != 0)
+            memory, y = scan(self, memory, tokens)
+            return y, (memory, last_segment_id(segment_ids, previous))
+
+    StepMixer.__name__ = StepMixer.__qualname__ = getattr(step, "__name__", "step")
+    StepMixer.__module__ = step.__module__
+    return StepMixer

@@ -1,0 +1,58 @@
+"""A short causal depthwise convolution that streams, skips padding and stops at documents."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+
+@jax.custom_vjp
+def _permute(
+    x: Float[Array, "B T D"], order: Int[Array, "B T"], inverse: Int[Array, "B T"]
+) -> Float[Array, "B T D"]:
+    """Reorder tokens. Knowing the inverse makes the gradient a gather, not a scatter."""
+    return jnp.take_along_axis(x, order[..., None], axis=1, mode="promise_in_bounds")
+
+
+_permute.defvjp(
+    lambda x, order, inverse: (_permute(x, order, inverse), (order, inverse)),
+    lambda saved, grad: (_permute(grad, saved[1], saved[0]), None, None),
+)
+
+
+def causal_convolution(
+    x: Float[Array, "B T D"],
+    kernel: Float[Array, "W D"],
+    taps: Float[Array, "B W-1 D"],
+    real: Bool[Array, "B T"],
+    starts: Bool[Array, "B T"],
+) -> tuple[Float[Array, "B T D"], Float[Array, "B W-1 D"]]:
+    """Convolve each channel over the last W tokens, as if the padding were not there.
+
+    Args:
+      x: The input.
+      kernel: Its last row weighs the current token.
+      taps: The W − 1 inputs before `x`; zeros at first.
+      real: False on padding, where the output means nothing.
+      starts: True where a document begins, and earlier tokens count as zero.
+
+    Returns:
+      The output, and the taps for the next call.
+    """
+    length, history = x.shape[1], kernel.shape[0] - 1
+    # Move the padding to the end of each row, so that neighbours are a fixed shift apart.
+    count = jnp.sum(real, axis=1, keepdims=True)
+    place = jnp.where(real, jnp.cumsum(real, axis=1), count + jnp.cumsum(~real, axis=1)) - 1
+    order = jnp.argsort(place, axis=1)
+    window = jnp.concatenate([taps.astype(x.dtype), _permute(x, order, place)], axis=1)
+    document = jnp.cumsum(jnp.take_along_axis(starts, order, axis=1), axis=1)
+    document = jnp.pad(document, [(0, 0), (history, 0)])
+
+    out = window[:, history:] * kernel[history]
+    for shift in range(history):
+        same = document[:, shift : shift + length] == document[:, history:]
+        out += jnp.where(same[..., None], window[:, shift : shift + length], 0) * kernel[shift]
+
+    last = count + jnp.arange(history)
+    same = jnp.take_along_axis(document, last, axis=1) == document[:, -1:]
+    kept = jnp.where(same[..., None], jnp.take_along_axis(window, last[..., None], axis=1), 0)
+    return _permute(out, place, order), kept.astype(taps.dtype)

@@ -1,0 +1,106 @@
+"""The five choices of the `published` suite. The wrong ones are distinct, and keep TMP right."""
+
+import functools
+import itertools
+
+import numpy as np
+from jaxtyping import Int
+
+from statebench_jax.tasks.program import VALUES, Kind, Program, initial_values, last_write, trace
+
+CHOICES = 5
+_WRONG = CHOICES - 1
+
+Values = tuple[int, ...]
+
+
+def draw_choices(
+    rng: np.random.Generator, program: Program, level: str
+) -> tuple[Int[np.ndarray, "5 R"], int]:
+    """Five final states over `program.registers`, and the place of the right one."""
+    ran = trace(program)
+    last = last_write(program, program.registers, len(program))
+    *variables, scratch = ran.value[last].tolist()
+    answer = tuple(variables)
+
+    wrong: list[Values] = []
+    if len(answer) == 2:
+        wrong = _two_variables(rng, program, answer)
+    elif level == "general-finite":
+        wrong = _near_misses(rng, program, answer, ran.depth[last[:-1]])
+    else:
+        _add_rearrangements(rng, answer, wrong)
+
+    wrong = [wrong[i] for i in rng.permutation(_WRONG)]
+    place = int(rng.integers(CHOICES))
+    wrong.insert(place, answer)
+    return np.array([(*values, scratch) for values in wrong]), place
+
+
+def _add_rearrangements(rng: np.random.Generator, answer: Values, wrong: list[Values]) -> None:
+    """Top `wrong` up to four. Three distinct values have five rearrangements, so this ends."""
+    if len(set(answer)) < 3:
+        raise ValueError(f"{answer} has too few distinct values to rearrange")
+    while len(wrong) < _WRONG:
+        candidate = tuple(rng.permutation(answer).tolist())
+        if candidate != answer and candidate not in wrong:
+            wrong.append(candidate)
+
+
+@functools.cache
+def _small_permutations(size: int) -> Int[np.ndarray, "P size"]:
+    """Every transposition and every 3-cycle."""
+    cycles: list[tuple[int, ...]] = list(itertools.combinations(range(size), 2))
+    for a, b, c in itertools.combinations(range(size), 3):
+        cycles += [(a, b, c), (a, c, b)]
+    permutations = np.tile(np.arange(size), (len(cycles), 1))
+    for permutation, cycle in zip(permutations, cycles, strict=True):
+        permutation[list(cycle)] = np.roll(cycle, 1)
+    return permutations
+
+
+def _near_misses(
+    rng: np.random.Generator, program: Program, answer: Values, depth: Int[np.ndarray, " m"]
+) -> list[Values]:
+    """Small rearrangements that two cheap guesses cannot tell from the answer."""
+    variables = program.registers[:-1]
+    initial = initial_values(program)
+    copies = program.kind == Kind.COPY
+    from_source = np.full(len(answer), -1)
+    if copies.any():
+        only_copies = Program(program.kind[copies], program.target[copies], program.argument[copies])
+        last_copy = last_write(only_copies, variables, len(only_copies))
+        from_source = np.where(last_copy >= 0, initial[only_copies.argument[last_copy]], -1)
+
+    right = np.array(answer)
+    candidates = right[_small_permutations(len(answer))]
+    for guess in (initial[variables], from_source):
+        candidates = candidates[(candidates == guess).sum(axis=1) == (right == guess).sum()]
+    wrong = [tuple(values) for values in candidates.tolist()]
+    _add_rearrangements(rng, answer, wrong)
+
+    changed = np.array(wrong) != right
+    weights = np.where(changed, np.maximum(np.log1p(depth), 0.05), 1.0).prod(axis=1)
+    picked = rng.choice(len(wrong), _WRONG, replace=False, p=weights / weights.sum())
+    return [wrong[i] for i in picked]
+
+
+def _two_variables(rng: np.random.Generator, program: Program, answer: Values) -> list[Values]:
+    """The one rearrangement, and three states with one or both values changed."""
+    increments = np.unique(program.argument[program.kind == Kind.INCREMENT])
+    literals = np.unique(program.argument[program.kind == Kind.LITERAL])
+    shifts = np.concatenate([increments, -increments])
+    sources = [
+        [np.union1d((value + shifts) % VALUES, [value]) for value in answer],
+        [np.union1d(literals, [value]) for value in answer],
+        [np.arange(VALUES)] * 2,
+    ]
+    wrong = [answer[::-1]]
+    for first, second in sources:
+        for index in rng.permutation(len(first) * len(second)):
+            candidate = (int(first[index // len(second)]), int(second[index % len(second)]))
+            if candidate != answer and candidate not in wrong:
+                wrong.append(candidate)
+            if len(wrong) == _WRONG:
+                return wrong
+    return wrong

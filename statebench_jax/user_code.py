@@ -1,0 +1,57 @@
+"""Running a person's own Python file, a config or a mixer, and reporting its faults plainly."""
+
+import contextlib
+import hashlib
+import io
+import sys
+import tokenize
+import traceback
+import types
+from collections.abc import Iterator
+from pathlib import Path
+
+from statebench_jax.errors import StateBenchError, describe
+
+
+def read_source(path: Path) -> str:
+    """A Python file's text, also when Windows saved it as UTF-16 or with a byte-order mark."""
+    with reporting_errors(str(path), path):
+        data = path.read_bytes()
+        if data[:2] in (b"\xff\xfe", b"\xfe\xff"):
+            encoding = "utf-16"
+        else:
+            encoding = tokenize.detect_encoding(io.BytesIO(data).readline)[0]
+        return io.TextIOWrapper(io.BytesIO(data), encoding).read()
+
+
+def import_file(path: Path, source: str | None = None) -> types.ModuleType:
+    """Run a file, or `source` in its place, as a new module that can import its neighbours."""
+    source = read_source(path) if source is None else source
+    path = path.resolve()
+    digest = hashlib.sha256(f"{path}\n{source}".encode()).hexdigest()[:12]
+    module = types.ModuleType(f"_statebench_file_{digest}")
+    module.__dict__.update(__file__=str(path), __source__=source)
+    sys.modules[module.__name__] = module  # dataclasses look a class's module up by name
+    sys.path.append(str(path.parent))
+    try:
+        with reporting_errors(str(path), path):
+            exec(compile(source, path, "exec"), module.__dict__)
+    finally:
+        sys.path.remove(str(path.parent))
+    return module
+
+
+@contextlib.contextmanager
+def reporting_errors(what: str, path: Path | None = None) -> Iterator[None]:
+    """Turn an exception into one message, with the line of `path` where it arose."""
+    try:
+        yield
+    except StateBenchError:
+        raise
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if path and frame.filename == str(path.resolve())]
+        place = f", line {lines[-1]}" if lines else ""
+        # ml_collections puts its "Did you mean" on a second line.
+        hint = "".join(f" {line}" for line in str(error).splitlines()[1:] if "Did you mean" in line)
+        raise StateBenchError(f"{what}{place}: {describe(error)}{hint}") from error
