@@ -1,0 +1,50 @@
+"""StateBench in JAX: which kinds of state can a model track, and for how long?
+
+    run = fit(get_config("hybrid"), workdir="runs/first")
+    evaluate(run, lengths=[256, 4096])
+    load("runs/first").predict("a <- 3; b <- 7; a <- b;")
+
+Names load on first use, so that importing the package does not import JAX.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from statebench_jax.config import get_config as get_config
+    from statebench_jax.errors import StateBenchError as StateBenchError
+    from statebench_jax.fitting import fit as fit
+    from statebench_jax.models.check import check_mixer as check_mixer
+    from statebench_jax.models.mixer import Mixer as Mixer
+    from statebench_jax.models.mixer import mixer_from_step as mixer_from_step
+    from statebench_jax.runs import Run as Run
+    from statebench_jax.runs import evaluate as evaluate
+    from statebench_jax.runs import load as load
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "Mixer": "models.mixer",
+    "Run": "runs",
+    "StateBenchError": "errors",
+    "check_mixer": "models.check",
+    "evaluate": "runs",
+    "fit": "fitting",
+    "get_config": "config",
+    "load": "runs",
+    "mixer_from_step": "models.mixer",
+}
+_MODULES = ("config", "ops", "tasks", "train")
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    if name in _MODULES:
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return [*_HOMES, *_MODULES, "__version__"]

@@ -1,11 +1,28 @@
 """Errors that a person can fix. Commands print them as one message, with no traceback."""
 
 import difflib
+import warnings
 from collections.abc import Iterable
 
 
 class StateBenchError(ValueError):
     """Bad input or a refused request. The message names the cause and the way out."""
+
+
+class StateBenchWarning(UserWarning):
+    """The job goes on, but its result may not mean what it seems to."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped training, after a checkpoint was saved."""
+
+    def __init__(self, message: str, signal_number: int):
+        super().__init__(message)
+        self.signal_number = signal_number
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, StateBenchWarning, stacklevel=2)
 
 
 def unknown(what: str, given: object, valid: Iterable[str]) -> StateBenchError:

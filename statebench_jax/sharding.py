@@ -111,7 +111,9 @@ def param_shardings(mesh: Mesh, boxed: PyTree[Any]) -> PyTree[NamedSharding]:
         else:  # a plug-in's matrices need no annotation to be split
             shape, axes = leaf.shape, ("embed",) if leaf.ndim > 1 else ()
         fitting = [
-            axis if axis in TABLE and size % math.prod(mesh.shape[a] for a in TABLE[axis]) == 0 else None
+            axis
+            if axis in TABLE and size % math.prod(mesh.shape[a] for a in TABLE[axis]) == 0
+            else None
             for size, axis in zip(shape, axes, strict=False)
         ]
         return named(mesh, *fitting)

@@ -1,5 +1,6 @@
 """Running a person's own Python file, a config or a mixer, and reporting its faults plainly."""
 
+import ast
 import contextlib
 import hashlib
 import io
@@ -55,3 +56,11 @@ def reporting_errors(what: str, path: Path | None = None) -> Iterator[None]:
         # ml_collections puts its "Did you mean" on a second line.
         hint = "".join(f" {line}" for line in str(error).splitlines()[1:] if "Did you mean" in line)
         raise StateBenchError(f"{what}{place}: {describe(error)}{hint}") from error
+
+
+def without_comments(source: str) -> str:
+    """Source in a normal form, so that comments and layout do not count as a change."""
+    try:
+        return ast.unparse(ast.parse(source))
+    except SyntaxError:
+        return source

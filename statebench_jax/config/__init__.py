@@ -3,7 +3,14 @@
 from statebench_jax.config.files import get_config, shipped_configs
 from statebench_jax.config.schema import FIELDS, Settings
 from statebench_jax.config.sizes import SIZES, base_config, steps_by_level
-from statebench_jax.config.validation import coerce, fixed_values, flatten, replace, to_settings
+from statebench_jax.config.validation import (
+    coerce,
+    distinctive_values,
+    fixed_values,
+    flatten,
+    replace,
+    to_settings,
+)
 
 __all__ = [
     "FIELDS",
@@ -11,6 +18,7 @@ __all__ = [
     "Settings",
     "base_config",
     "coerce",
+    "distinctive_values",
     "fixed_values",
     "flatten",
     "get_config",

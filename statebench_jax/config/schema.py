@@ -8,6 +8,8 @@ size or an architecture prefers belongs in `sizes.py` or in its config file.
 import dataclasses
 from typing import Any, Literal
 
+from statebench_jax.tasks.sampler import MAX_ASSIGNMENTS, MAX_VARIABLES
+
 TEST_LENGTHS = (*(2**power for power in range(3, 16)), 64_000)
 
 
@@ -23,7 +25,7 @@ class Task:
     level: str = "aperiodic"
     suite: str = "published"
     format: str = "integer-code"
-    variables: int = setting(4, 2, 16)
+    variables: int = setting(4, 2, MAX_VARIABLES)
     min_assignments: int = setting(8, 1)
     max_assignments: int = setting(256, 1, 65_536)
     filler: float = setting(0.25, 0, 0.95)
@@ -90,7 +92,7 @@ class Checkpoint:
 
 @dataclasses.dataclass(frozen=True)
 class Eval:
-    lengths: tuple[int, ...] = setting(TEST_LENGTHS, 1, 10_000_000, free=True)
+    lengths: tuple[int, ...] = setting(TEST_LENGTHS, 1, MAX_ASSIGNMENTS, free=True)
     count: int = setting(64, 1, 1_000_000, free=True)
     long_count: int = setting(16, 1, free=True)
     long_after: int = setting(4096, 0, free=True)

@@ -11,7 +11,9 @@ from typing import Any, Literal
 
 from statebench_jax.config.schema import FIELDS, Settings
 from statebench_jax.errors import StateBenchError, unknown
+from statebench_jax.tasks import FORMATS, SUITES, level_name
 
+_NAMES = {"task.suite": SUITES, "task.format": tuple(FORMATS)}
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
@@ -29,6 +31,10 @@ def coerce(key: str, value: Any, name: str | None = None) -> Any:
     """`value`, or its text from a command line, as the type of `key`. Errors call it `name`."""
     check_key(key)
     field, name = FIELDS[key], name or key
+    if key == "task.level":
+        return level_name(str(value))
+    if key in _NAMES and value not in _NAMES[key]:
+        raise unknown(key.removeprefix("task."), value, _NAMES[key])
     if typing.get_origin(field.type) is not tuple:
         return _scalar(name, field, field.type, value)
     if isinstance(value, str):
@@ -116,6 +122,12 @@ def replace(settings: Settings, values: Mapping[str, Any]) -> Settings:
 
 def to_settings(config: Any) -> Settings:
     return replace(Settings(), flatten(config))
+
+
+def distinctive_values(settings: Settings) -> dict[str, Any]:
+    """Those of `fixed_values` that are not defaults. A new key changes no hash made of these."""
+    defaults = fixed_values(Settings())
+    return {key: value for key, value in fixed_values(settings).items() if value != defaults[key]}
 
 
 def fixed_values(settings: Settings) -> dict[str, Any]:

@@ -32,7 +32,13 @@ class Encoder:
     def __init__(self, tokenizer: Tokenizer, text_format: Format):
         self.tokenizer, self.format = tokenizer, text_format
         self._leads = ("", " ", text_format.instruction + "\n\n")
-        self._shape = (len(self._leads), len(_TRAILS), len(Kind), len(text_format.registers), VALUES)
+        self._shape = (
+            len(self._leads),
+            len(_TRAILS),
+            len(Kind),
+            len(text_format.registers),
+            VALUES,
+        )
         self._lengths = np.zeros(np.prod(self._shape), np.int32)
         self._starts = np.zeros_like(self._lengths)
         self._pool = np.zeros(0, np.int32)  # each entry is 2 × token + is_value
@@ -69,7 +75,9 @@ class Encoder:
             return text
         return text[:-1].rstrip() if text.endswith(";") else text + "…"
 
-    def _piece(self, lead: int, trail: int, kind: int, target: int, argument: int) -> tuple[str, list[Span]]:
+    def _piece(
+        self, lead: int, trail: int, kind: int, target: int, argument: int
+    ) -> tuple[str, list[Span]]:
         """A line with its surroundings, and the span of its value if it is an assertion."""
         text = self._leads[lead] + self.format.line(kind, target, argument)
         spans = []
@@ -78,7 +86,9 @@ class Encoder:
             spans = [(text.rindex(" "), len(text) - (not self._closed_values))]
         return text + _TRAILS[trail], spans
 
-    def _mark(self, text: str, spans: list[Span]) -> tuple[Int[np.ndarray, " T"], Int[np.ndarray, " T"]]:
+    def _mark(
+        self, text: str, spans: list[Span]
+    ) -> tuple[Int[np.ndarray, " T"], Int[np.ndarray, " T"]]:
         """Tokens as 2 × id + is_value, and the last character of each."""
         ids, offsets = self.tokenizer.encode(text)
         in_value = np.zeros(len(text), bool)
@@ -141,7 +151,9 @@ class Encoder:
         spellings = {tuple(self.tokenizer.encode(f" {name}")[0]) for name in self.format.registers}
         if lost or len(spellings) < len(self.format.registers):
             what = f"the value {lost[0]}" if lost else "every register's name"
-            raise StateBenchError(f"this tokenizer cannot spell {what}, so it cannot pose the task.")
+            raise StateBenchError(
+                f"this tokenizer cannot spell {what}, so it cannot pose the task."
+            )
 
     def _samples(self) -> list[Document]:
         rng, variables = np.random.default_rng(0), len(self.format.registers) - 1

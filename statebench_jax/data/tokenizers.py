@@ -47,7 +47,9 @@ class CompactTokenizer:
     def for_format(cls, text_format: Format) -> "CompactTokenizer":
         symbols = ["<-", ";", "?=", "(", "+", ") mod 100", "//", "..."]
         values = [str(value) for value in range(VALUES)]
-        return cls(["<pad>", "<end>", text_format.instruction, *symbols, *text_format.registers, *values])
+        return cls(
+            ["<pad>", "<end>", text_format.instruction, *symbols, *text_format.registers, *values]
+        )
 
     def encode(self, text: str) -> tuple[list[int], list[Span]]:
         matches = list(self._pattern.finditer(text))
@@ -110,7 +112,9 @@ def read_tokenizer(path: Path) -> Tokenizer:
     except StateBenchError:
         raise
     except Exception as error:  # `tokenizers` raises plain Exceptions
-        raise StateBenchError(f"{path} is not a readable tokenizer.json ({describe(error)}).") from None
+        raise StateBenchError(
+            f"{path} is not a readable tokenizer.json ({describe(error)})."
+        ) from None
 
 
 def load_tokenizer(name: str, text_format: Format) -> Tokenizer:

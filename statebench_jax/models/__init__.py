@@ -1,0 +1,1 @@
+"""Mixers, and the stack that makes a model of them."""

@@ -46,7 +46,11 @@ class Attention(Mixer):
         segment_ids: Int[Array, "B T"],
         places: Int[Array, "B Q"] | None = None,
     ) -> tuple[Float[Array, "B Q D"], AttentionState]:
-        config, heads, dim = self.config, self.config.attention_heads, self.config.attention_head_dim
+        config, heads, dim = (
+            self.config,
+            self.config.attention_heads,
+            self.config.attention_head_dim,
+        )
         real = segment_ids != 0
         starts = ops.segment_starts(segment_ids, state.segment_id)
         counted = state.document[:, None] + jnp.cumsum(starts, axis=1, dtype=jnp.int32)

@@ -14,7 +14,9 @@ def weight_init(config: Model, axes: tuple[str | None, ...]) -> nn.initializers.
     return nn.with_logical_partitioning(normal, axes)
 
 
-def linear(config: Model, features: int, axes: tuple[str | None, str | None], name: str) -> nn.Dense:
+def linear(
+    config: Model, features: int, axes: tuple[str | None, str | None], name: str
+) -> nn.Dense:
     return nn.Dense(
         features,
         use_bias=False,

@@ -36,12 +36,16 @@ class Mixer(nn.Module):
 
     def init_state(self, batch: int, max_tokens: int) -> State:
         """The state before any token, for rows of up to `max_tokens` over all calls."""
-        raise NotImplementedError(f"{type(self).__name__} must define init_state(batch, max_tokens)")
+        raise NotImplementedError(
+            f"{type(self).__name__} must define init_state(batch, max_tokens)"
+        )
 
     def __call__(
         self, x: Float[Array, "B T D"], state: State, segment_ids: Int[Array, "B T"]
     ) -> tuple[Float[Array, "B T D"], State]:
-        raise NotImplementedError(f"{type(self).__name__} must define __call__(x, state, segment_ids)")
+        raise NotImplementedError(
+            f"{type(self).__name__} must define __call__(x, state, segment_ids)"
+        )
 
 
 def _where_rows(rows: Array, chosen: State, otherwise: State) -> State:
@@ -81,7 +85,11 @@ def mixer_from_step(
                 return _where_rows(real, updated, memory), y
 
             scan = nn.scan(
-                body, variable_broadcast="params", split_rngs={"params": False}, in_axes=1, out_axes=1
+                body,
+                variable_broadcast="params",
+                split_rngs={"params": False},
+                in_axes=1,
+                out_axes=1,
             )
             tokens = (x, segment_starts(segment_ids, previous), segment_ids != 0)
             memory, y = scan(self, memory, tokens)

@@ -89,7 +89,9 @@ def _check_shapes(
     segment_ids: Int[Array, "B T"] | None,
 ) -> None:
     if q.ndim != 4 or v.ndim != 4:
-        raise ValueError(f"q and v must be [B, T, H, K] and [B, T, H, V]: got {q.shape}, {v.shape}.")
+        raise ValueError(
+            f"q and v must be [B, T, H, K] and [B, T, H, V]: got {q.shape}, {v.shape}."
+        )
     batch, length, heads, key_dim = q.shape
     for name, array, shape in [
         ("k", k, q.shape),

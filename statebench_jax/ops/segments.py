@@ -28,8 +28,6 @@ def segment_starts(
     return (segment_ids != 0) & (before != 0) & (segment_ids != before)
 
 
-def last_segment_id(
-    segment_ids: Int[Array, "B T"], previous: Int[Array, " B"]
-) -> Int[Array, " B"]:
+def last_segment_id(segment_ids: Int[Array, "B T"], previous: Int[Array, " B"]) -> Int[Array, " B"]:
     """What the next call should be given as `previous`."""
     return _latest_ids(segment_ids, previous)[:, -1].astype(previous.dtype)

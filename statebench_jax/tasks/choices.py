@@ -68,7 +68,9 @@ def _near_misses(
     copies = program.kind == Kind.COPY
     from_source = np.full(len(answer), -1)
     if copies.any():
-        only_copies = Program(program.kind[copies], program.target[copies], program.argument[copies])
+        only_copies = Program(
+            program.kind[copies], program.target[copies], program.argument[copies]
+        )
         last_copy = last_write(only_copies, variables, len(only_copies))
         from_source = np.where(last_copy >= 0, initial[only_copies.argument[last_copy]], -1)
 

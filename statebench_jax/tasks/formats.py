@@ -113,7 +113,9 @@ class Format:
     def _register(self, name: str) -> int:
         if name not in self.registers:
             scratch, first, *_, last = self.registers
-            raise StateBenchError(f"'{name[:20]}' is not a register. Use {first} to {last}, or {scratch}.")
+            raise StateBenchError(
+                f"'{name[:20]}' is not a register. Use {first} to {last}, or {scratch}."
+            )
         return self.registers.index(name)
 
 

@@ -89,7 +89,10 @@ def _reset_targets(
 
 
 def _fill_reset_values(
-    rng: np.random.Generator, program: Program, reset_at: Int[np.ndarray, " resets"], held: list[int]
+    rng: np.random.Generator,
+    program: Program,
+    reset_at: Int[np.ndarray, " resets"],
+    held: list[int],
 ) -> None:
     """Give each reset a value that no variable holds at that point."""
     # Which literal a reset overwrites does not depend on the values, so it is known already.

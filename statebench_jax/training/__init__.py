@@ -1,0 +1,1 @@
+"""The optimizer, the step, checkpoints and the loop."""

@@ -23,6 +23,16 @@ class TrainState(NamedTuple):
     optimizer: optax.OptState
     seen: Bool[Array, " vocab"]  # the tokens that training has shown
 
+    def items(self) -> dict[str, Any]:
+        """The parts of a checkpoint. Evaluation reads `weights` alone."""
+        weights = {"params": self.params, "seen": self.seen}
+        return {"weights": weights, "optimizer": {"step": self.step, "state": self.optimizer}}
+
+    @classmethod
+    def from_items(cls, items: dict[str, Any]) -> "TrainState":
+        weights, optimizer = items["weights"], items["optimizer"]
+        return cls(optimizer["step"], weights["params"], optimizer["state"], weights["seen"])
+
 
 class Trainer:
     """Pure functions of a `TrainState`, compiled for one mesh."""
@@ -55,7 +65,9 @@ class Trainer:
         parts = self.settings.train.accumulation
         split = Batch(*(x.reshape(parts, -1, x.shape[-1]) for x in batch))
         with jax.set_mesh(self.mesh):
-            return self._compiled(state, jax.device_put(split, sharding.named(self.mesh, None, "batch")))
+            return self._compiled(
+                state, jax.device_put(split, sharding.named(self.mesh, None, "batch"))
+            )
 
     def _init(self) -> TrainState:
         params = self.model.init_params(jax.random.key(jnp.uint32(self.settings.seed)))
@@ -66,14 +78,18 @@ class Trainer:
         """Sums over the scored tokens, so that the parts of a batch add up exactly."""
         places = None if self.settings.data.loss_on == "all" else batch.places
         empty = self.model.init_state(*batch.tokens.shape)
-        logits, _ = self.model.apply({"params": params}, batch.tokens, empty, batch.segment_ids, places)
+        logits, _ = self.model.apply(
+            {"params": params}, batch.tokens, empty, batch.segment_ids, places
+        )
         log_total = jax.nn.logsumexp(logits, axis=-1)
         chosen = jnp.take_along_axis(logits, batch.targets[..., None], axis=-1)[..., 0]
         sums = {
             "loss": jnp.sum(batch.weights * (log_total - chosen)),
             "accuracy": jnp.sum(batch.weights * (chosen >= logits.max(axis=-1))),
         }
-        return sums["loss"] + self.settings.train.z_loss * jnp.sum(batch.weights * log_total**2), sums
+        return sums["loss"] + self.settings.train.z_loss * jnp.sum(
+            batch.weights * log_total**2
+        ), sums
 
     def _step(self, state: TrainState, parts: Batch) -> tuple[TrainState, Metrics]:
         def add(totals: Any, part: Batch) -> tuple[Any, None]:

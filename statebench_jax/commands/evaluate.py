@@ -1,0 +1,43 @@
+"""`evaluate`"""
+
+import argparse
+from typing import TYPE_CHECKING
+
+import statebench_jax as sb
+from statebench_jax.commands.flags import Parser
+from statebench_jax.errors import StateBenchError
+
+if TYPE_CHECKING:
+    from statebench_jax.scoring.loop import Results
+
+
+def add_flags(parser: Parser) -> None:
+    parser.flag("--workdir", "DIR", "the run folder")
+    parser.flag("--lengths", "N,N", "assignments in a program, as in 8,64000")
+    parser.flag("--count", "N", "programs at each length")
+    parser.flag("--level", "LEVEL", "r-trivial, aperiodic, soluble or general-finite")
+    parser.flag("--variables", "N", "2 to 16")
+    parser.flag("--suite", "SUITE", "published")
+    parser.flag("--format", "FORMAT", "integer-code")
+    parser.flag("--filler", "SHARE", "the share of lines that are filler, 0 to 0.95")
+    parser.flag("--seed", "N", "another stream of test rows")
+    parser.flag("--out", "DIR", "where the results go (default: the run folder)")
+    parser.epilog = (
+        "What is left out follows the run's config. --config.KEY=VALUE changes a setting\n"
+        "that does not affect the weights, such as eval.batch_size or mesh.fsdp."
+    )
+
+
+def run(flags: argparse.Namespace, overrides: dict[str, str]) -> None:
+    options = vars(flags)
+    workdir = options.pop("workdir")
+    if not workdir:
+        raise StateBenchError("evaluate needs a run folder, as in --workdir=runs/NAME")
+    loaded = sb.load(workdir, overrides)
+    planned = loaded.settings.train.steps
+    print(f"{loaded.settings.name}, at step {loaded.step} of {planned}", flush=True)
+    show(sb.evaluate(loaded, **options))
+
+
+def show(results: "Results") -> None:
+    print(f"\n{results}\n\ntable  {results.table_path}\nplot   {results.plot_path}")

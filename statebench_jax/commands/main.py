@@ -1,0 +1,71 @@
+"""Choosing the verb, and turning errors and warnings into plain lines."""
+
+import importlib
+import io
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+
+from statebench_jax import __version__
+from statebench_jax.commands.flags import Parser
+from statebench_jax.errors import Interrupted, StateBenchError, StateBenchWarning, unknown
+
+VERBS = {
+    "train": "Train or resume a model, then evaluate it and plot the result.",
+    "evaluate": "Score a trained run on generated programs.",
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    verb, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if verb in ("-h", "--help"):
+        verbs = "\n".join(f"  {name:<10}{summary}" for name, summary in VERBS.items())
+        print(f"usage: statebench-jax VERB [flags]\n\n{verbs}\n\nEach verb has its own --help.")
+        return 0
+    if verb == "--version":
+        print(__version__)
+        return 0
+    return run_verb(verb, rest, program=f"statebench-jax {verb}")
+
+
+def run_verb(verb: str, arguments: Sequence[str], program: str) -> int:
+    """The exit status: 0, 1 for an error, or 128 plus the number of the signal that stopped it."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a log in a legacy encoding must not end a run
+    try:
+        if verb not in VERBS:
+            raise unknown("verb", verb, VERBS)
+        command = importlib.import_module(f"statebench_jax.commands.{verb}")
+        parser = Parser(program, VERBS[verb])
+        command.add_flags(parser)
+        flags, overrides = parser.parse(arguments)
+        with warnings.catch_warnings():
+            _show_warnings_plainly()
+            command.run(flags, overrides)
+    except Interrupted as stop:
+        print(f"stopped: {stop}", file=sys.stderr)
+        return 128 + stop.signal_number
+    except KeyboardInterrupt:
+        print("stopped. Run the same command to resume.", file=sys.stderr)
+        return 128 + signal.SIGINT
+    except (StateBenchError, OSError) as error:
+        if os.environ.get("STATEBENCH_TRACEBACK"):
+            raise
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    return 0
+
+
+def _show_warnings_plainly() -> None:
+    usual = warnings.formatwarning
+
+    def show(
+        message: Warning | str, category: type[Warning], filename: str, lineno: int, *_: object
+    ) -> None:
+        ours = issubclass(category, StateBenchWarning)
+        text = f"warning: {message}\n" if ours else usual(message, category, filename, lineno)
+        sys.stderr.write(text)
+
+    warnings.showwarning = show  # type: ignore[assignment]

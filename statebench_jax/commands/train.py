@@ -1,0 +1,32 @@
+"""`train`"""
+
+import argparse
+
+import statebench_jax as sb
+from statebench_jax.commands.evaluate import show
+from statebench_jax.commands.flags import Parser
+from statebench_jax.errors import StateBenchError
+
+
+def add_flags(parser: Parser) -> None:
+    parser.flag(
+        "--config",
+        "FILE[:SIZE]",
+        "a config file, or a shipped one by name, such as hybrid, gdn or transformer_rope; "
+        "SIZE is tiny (the default), small or paper",
+    )
+    parser.flag("--workdir", "DIR", "the run folder (default: under runs/, named from the config)")
+    parser.epilog = (
+        "--config.KEY=VALUE changes a setting; docs/configs.md lists them. For example:\n"
+        "  --config.task.level=general-finite   (or r-trivial, aperiodic, soluble)\n"
+        "  --config.train.steps=1000 --config.seed=1 --config.eval.lengths=8,256,4096"
+    )
+
+
+def run(flags: argparse.Namespace, overrides: dict[str, str]) -> None:
+    if not flags.config:
+        raise StateBenchError("train needs a config, as in --config=hybrid")
+    config = sb.get_config(flags.config, overrides)
+    trained = sb.fit(config, flags.workdir)
+    if trained.settings.eval.lengths:
+        show(sb.evaluate(trained))

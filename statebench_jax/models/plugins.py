@@ -1,0 +1,182 @@
+"""Finding the mixers that a config names, and the source code that identifies a plug-in."""
+
+import importlib
+import inspect
+import re
+import sys
+import textwrap
+import types
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from statebench_jax.config import coerce
+from statebench_jax.config.schema import Model
+from statebench_jax.errors import StateBenchError, unknown
+from statebench_jax.models.attention import Attention
+from statebench_jax.models.gdn import GatedDeltaNet
+from statebench_jax.models.mixer import Mixer
+from statebench_jax.models.stack import Stack
+from statebench_jax.user_code import import_file, read_source, reporting_errors
+
+BUILT_IN: dict[str, type[Mixer]] = {"gdn": GatedDeltaNet, "attention": Attention}
+
+
+class Plugin(NamedTuple):
+    name: str
+    mixer: type[Mixer]
+    file: str | None  # None for a class from a notebook cell or a script
+    source: str
+
+    def record(self) -> dict[str, Any]:
+        return {"file": self.file, "source": self.source}
+
+
+# A class from a notebook has no file to be loaded from again, so `load` looks for it here.
+_given_classes: dict[tuple[str, str], Plugin] = {}
+
+
+def resolve_layers(layers: Any) -> tuple[tuple[str, ...], dict[str, Plugin]]:
+    """The name of each layer's mixer, and the plug-ins among them.
+
+    An entry is `gdn`, `attention`, `FILE.py:NAME`, `MODULE:NAME`, or a `Mixer` class.
+    """
+    if not isinstance(layers, list | tuple):
+        layers = [layers] if isinstance(layers, type) else coerce("model.layers", layers)
+    names = {entry: name for name, mixer in BUILT_IN.items() for entry in (name, mixer)}
+    plugins: dict[str, Plugin] = {}
+    for entry in layers:
+        if not isinstance(entry, str | type):
+            raise StateBenchError(
+                f"model.layers holds a {type(entry).__name__} object. Give a name or a class."
+            )
+        if entry not in names:
+            plugin = _from_reference(entry) if isinstance(entry, str) else _from_class(entry)
+            known = plugins.setdefault(plugin.name, plugin)
+            if plugin.name in BUILT_IN or known.source != plugin.source:
+                raise StateBenchError(f"two mixers are named '{plugin.name}'. Rename one.")
+            names[entry] = plugin.name
+    return tuple(names[entry] for entry in layers), plugins
+
+
+def build_model(config: Model, plugins: Mapping[str, Plugin] | None = None) -> Stack:
+    mixers = BUILT_IN | {name: plugin.mixer for name, plugin in (plugins or {}).items()}
+    for name in config.layers:
+        if name not in mixers:
+            raise unknown("mixer", name, mixers)
+    return Stack(config, tuple(mixers[name] for name in config.layers))
+
+
+def restore_plugin(name: str, record: Mapping[str, Any]) -> Plugin:
+    """A stored run's plug-in: its saved source if it came from a file, or the live class."""
+    if record["file"]:
+        return _from_module(import_file(Path(record["file"]), record["source"]), name)
+    if (name, record["source"]) in _given_classes:
+        return _given_classes[name, record["source"]]
+    for value in list(vars(sys.modules["__main__"]).values()):
+        if _is_mixer(value) and value.__name__ == name:
+            return _from_class(value)
+    raise StateBenchError(
+        f"this run's mixer {name} was defined in a notebook or script. Run that definition, then "
+        "load the run from Python. Its source is in the run's config.json."
+    )
+
+
+def _is_mixer(value: object) -> bool:
+    return isinstance(value, type) and issubclass(value, Mixer)
+
+
+def _from_reference(reference: str) -> Plugin:
+    place, _, name = reference.rpartition(":")
+    if not place:
+        error = unknown("mixer", reference, BUILT_IN)
+        raise StateBenchError(f"{error} Name your own as FILE.py:CLASS.")
+    if place.endswith(".py"):
+        path = Path(place).expanduser()
+        if not path.is_file():
+            raise StateBenchError(f"model.layers names the file {place}, which does not exist.")
+        return _from_module(import_file(path), name)
+    with reporting_errors(f"model.layers names the module {place}"):
+        module = importlib.import_module(place)
+    return _from_module(module, name)
+
+
+def _from_module(module: types.ModuleType, name: str) -> Plugin:
+    mixer = getattr(module, name, None)
+    if mixer is None or not _is_mixer(mixer):
+        found = [
+            key for key, value in vars(module).items() if _is_mixer(value) and value is not Mixer
+        ]
+        if mixer is not None or not found:
+            raise StateBenchError(
+                f"{module.__file__} has no subclass of statebench_jax.Mixer named {name}."
+            )
+        raise unknown(f"mixer in {module.__file__}", name, found)
+    if module.__name__ == "__main__" or not module.__file__:
+        return _from_class(mixer)
+    source = getattr(module, "__source__", None) or read_source(Path(module.__file__))
+    return Plugin(name, mixer, module.__file__, source)
+
+
+def _from_class(mixer: type) -> Plugin:
+    if not issubclass(mixer, Mixer):
+        raise StateBenchError(f"{mixer.__name__} is not a subclass of statebench_jax.Mixer.")
+    module = sys.modules.get(mixer.__module__)
+    # A script or a config holds more than the mixer, so only the mixer's own code stands for it.
+    if module and module.__name__ != "__main__" and getattr(module, "__file__", None):
+        for name, value in vars(module).items():
+            if value is mixer and not hasattr(module, "get_config"):
+                return _from_module(module, name)
+    source = "\n".join(dict.fromkeys(_definitions(mixer, mixer.__module__, set())))
+    plugin = Plugin(mixer.__name__, mixer, None, source)
+    _given_classes[plugin.name, source] = plugin
+    return plugin
+
+
+def _definitions(value: Any, module: str, seen: set[int]) -> Iterator[str]:
+    """The code of a class or function, and of what it uses from its own module."""
+    if id(value) in seen or getattr(value, "__module__", None) != module:
+        return
+    seen.add(id(value))
+    if isinstance(value, type):
+        members = {
+            key: item for key, item in vars(value).items() if key == "__call__" or key[:2] != "__"
+        }
+        if "made_from" in members:
+            members = dict(enumerate(members["made_from"]))  # type: ignore[arg-type]
+        members |= {base.__name__: base for base in value.__bases__}
+    else:
+        function = inspect.unwrap(value)
+        if not inspect.isfunction(function) or function.__module__ != module:
+            return
+        yield _function_source(function)
+        words = set(_names(function.__code__))
+        members = {key: item for key, item in function.__globals__.items() if key in words}
+        members |= inspect.getclosurevars(function).nonlocals
+        members = dict(sorted(members.items()))
+    for key, member in members.items():
+        if isinstance(member, bool | int | float | str | tuple) and key not in ("name", "parent"):
+            yield re.sub(r" at 0x\w+", "", f"{key} = {member!r}")
+        else:
+            yield from _definitions(
+                member.fget if isinstance(member, property) else member, module, seen
+            )
+
+
+def _names(code: types.CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _names(constant)
+
+
+def _function_source(function: types.FunctionType) -> str:
+    try:
+        return textwrap.dedent(inspect.getsource(function))
+    except OSError:  # typed at a prompt that keeps no source
+        return f"{function.__name__} = {_bytecode(function.__code__)!r}"
+
+
+def _bytecode(code: types.CodeType) -> tuple[object, ...]:
+    constants = [_bytecode(c) if isinstance(c, types.CodeType) else c for c in code.co_consts]
+    return code.co_code.hex(), code.co_names, constants

@@ -1,0 +1,1 @@
+"""Scoring a model on test rows: the loop, our own scorer, the table and the plot."""

@@ -1,0 +1,63 @@
+"""From replies to marks, and from marks to accuracies with Wilson intervals."""
+
+import itertools
+import math
+import statistics
+from collections.abc import Iterable, Sequence
+
+from statebench_jax.storage.files import Record
+from statebench_jax.storage.results import CELL
+
+METRICS = ("exact", "per_variable", "choice")
+_Z = statistics.NormalDist().inv_cdf(0.975)
+
+
+def wilson(share: float, count: int) -> tuple[float, float]:
+    """The 95% Wilson score interval."""
+    spread = _Z**2 / count
+    centre = (share + spread / 2) / (1 + spread)
+    half = math.sqrt(spread * share * (1 - share) + spread**2 / 4) / (1 + spread)
+    return max(0.0, centre - half), min(1.0, centre + half)
+
+
+def mark(
+    expected: dict[str, str], values: Sequence[str], choice_scores: Sequence[float], correct: int
+) -> Record:
+    """The marks of one reply. Scores that are not finite choose nothing."""
+    right = [value == truth for value, truth in zip(values, expected.values(), strict=True)]
+    finite = all(map(math.isfinite, choice_scores))
+    chosen = choice_scores.index(max(choice_scores)) if finite else None
+    return {
+        "expected": expected,
+        "prediction": dict(zip(expected, values, strict=True)),
+        "exact": all(right),
+        "per_variable": statistics.fmean(right),
+        "choice": chosen == correct,
+        "chosen": chosen,
+        "correct_choice": correct,
+        "choice_scores": [round(score, 6) for score in choice_scores] if finite else None,
+    }
+
+
+def summarise(examples: Iterable[Record]) -> list[Record]:
+    """A row for each cell, shortest first within each condition."""
+
+    def cell_of(example: Record) -> tuple[object, ...]:
+        return tuple(example[name] for name in CELL)
+
+    rows = []
+    for _, members in itertools.groupby(sorted(examples, key=cell_of), cell_of):
+        group = list(members)
+        first = group[0]
+        row = {
+            name: first[name] for name in ("level", "suite", "format", "variables", "assignments")
+        }
+        row["count"] = len(group)
+        for metric in METRICS:
+            share = statistics.fmean(example[metric] for example in group)
+            # One program's variables go wrong together, so only programs count as trials.
+            low, high = wilson(share, len(group))
+            for suffix, value in (("", share), ("_low", low), ("_high", high)):
+                row[metric + suffix] = round(value, 6)
+        rows.append(row | {name: first[name] for name in (*CELL, "step", "weights")})
+    return rows

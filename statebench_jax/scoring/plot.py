@@ -1,0 +1,67 @@
+"""The extrapolation plot: accuracy against length, with a panel for each condition."""
+
+import io
+from collections.abc import Sequence
+
+from matplotlib import ticker
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from statebench_jax.scoring.table import by_condition
+from statebench_jax.storage.files import Record
+from statebench_jax.tasks.choices import CHOICES
+
+# Colours that stay apart in colour blindness (Okabe and Ito), with a marker each for print.
+_STYLES = {
+    "choice": {"label": "five-choice", "color": "#E69F00", "marker": "s", "markersize": 8},
+    "per_variable": {"label": "per variable", "color": "#009E73", "marker": "^", "linestyle": ":"},
+    "exact": {"label": "exact", "color": "#0072B2", "marker": "o", "markersize": 4},
+}
+
+
+def draw(rows: Sequence[Record], title: str, trained: tuple[int, int] | None) -> Figure:
+    """`trained` is the range of lengths to shade."""
+    conditions = by_condition(rows)
+    columns = min(2, len(conditions))
+    lines = -(-len(conditions) // columns)
+    figure = Figure(figsize=(7.5 * columns, 3.6 * lines + 0.7), layout="constrained")
+    for index, (caption, cells) in enumerate(conditions.items(), 1):
+        axes = figure.add_subplot(lines, columns, index)
+        axes.set_title(caption, fontsize=9, color="0.3")
+        _draw_panel(axes, cells, trained)
+    figure.suptitle(title, parse_math=False)
+    handles, labels = figure.axes[0].get_legend_handles_labels()
+    figure.legend(
+        handles[::-1], labels[::-1], loc="outside lower center", ncols=5, frameon=False, fontsize=9
+    )
+    return figure
+
+
+def _draw_panel(axes: Axes, cells: Sequence[Record], trained: tuple[int, int] | None) -> None:
+    lengths = [cell["assignments"] for cell in cells]
+    if trained:
+        axes.axvspan(*trained, color="0.9", label="training range", zorder=0)
+    axes.axhline(1 / CHOICES, color="0.4", linestyle="--", linewidth=1, label="five-choice chance")
+    for metric, style in _STYLES.items():
+        (line,) = axes.plot(lengths, [cell[metric] for cell in cells])
+        line.set(**style)
+        if metric != "per_variable":
+            low, high = ([cell[f"{metric}_{end}"] for cell in cells] for end in ("low", "high"))
+            axes.fill_between(lengths, low, high, color=line.get_color(), alpha=0.16, linewidth=0)
+            if len(cells) == 1:  # a band needs two points
+                axes.vlines(lengths, low, high, color=line.get_color(), alpha=0.3, linewidth=8)
+    axes.set_xscale("log", base=2)
+    ticks = [max(lengths)]
+    for length in sorted({*lengths, *(trained or ())}):
+        if all(max(length, tick) >= 2.5 * min(length, tick) for tick in ticks):
+            ticks.append(length)
+    axes.set_xticks(ticks, [f"{tick:,}" for tick in ticks])
+    axes.xaxis.set_minor_locator(ticker.NullLocator())
+    axes.set(xlabel="assignments", ylabel="accuracy, with 95% intervals", ylim=(-0.03, 1.04))
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+def to_png(figure: Figure) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=130)
+    return buffer.getvalue()

@@ -1,0 +1,172 @@
+"""What the scoring loop asks of a model, and the scorer for our own."""
+
+import hashlib
+import json
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from jax.sharding import Mesh
+from jaxtyping import Bool, Int
+
+from statebench_jax import ops
+from statebench_jax.config import Settings, distinctive_values
+from statebench_jax.data.encoding import Encoded, Encoder
+from statebench_jax.models.mixer import compute_dtype
+from statebench_jax.models.stack import Params, Stack
+from statebench_jax.scoring.streaming import Continuation, Streamer, Tokens
+from statebench_jax.tasks import TMP, Document
+
+
+class Question(NamedTuple):
+    document: Document
+    choices: Int[np.ndarray, "choices R"]
+
+
+class Reply(NamedTuple):
+    values: list[str]  # greedy output, for each queried register
+    choice_scores: list[float]  # mean log-probability of each choice's scored tokens
+
+
+class Scorer(Protocol):
+    weights: str  # changes when the model does
+    details: dict[str, Any]  # "step", "dtype" and "method"
+
+    def unfamiliar(self, document: Document) -> set[tuple[str, str]]:
+        """What the document holds that training never showed, as (kind of thing, name)."""
+
+    def reply(self, questions: Sequence[Question]) -> list[Reply]: ...
+
+
+class Weights(NamedTuple):
+    params: Params
+    seen: Bool[np.ndarray, " vocab"]
+    step: int
+    checksum: str
+
+
+class ModelScorer:
+    """Scores one of our models. Names and punctuation are supplied, and it writes the values."""
+
+    def __init__(
+        self, settings: Settings, model: Stack, weights: Weights, encoder: Encoder, mesh: Mesh
+    ):
+        self._settings, self._encoder, self._seen = settings, encoder, weights.seen
+        self._streamer = Streamer(model, weights.params, mesh, settings.eval.segment)
+        # Settings such as RoPE change the model without changing a weight.
+        changed = distinctive_values(settings)
+        identity = json.dumps([weights.checksum, weights.step, changed], sort_keys=True)
+        self.weights = hashlib.sha256(identity.encode()).hexdigest()[:12]
+        self.details = {
+            "step": weights.step,
+            "dtype": compute_dtype(settings.model).name,
+            "method": ops.resolve_method(settings.model.delta_method),
+        }
+
+    def unfamiliar(self, document: Document) -> set[tuple[str, str]]:
+        encoder, trained = self._encoder, self._settings.task.variables
+        names = {encoder.format.registers[r] for r in document.queried if r != TMP and r > trained}
+        present = np.flatnonzero(np.bincount(encoder.encode(document).tokens))
+        tokens = {encoder.tokenizer.decode([int(t)]) for t in present[~self._seen[present]]}
+        new_tokens = {("tokens", token) for token in tokens if token.strip() not in names}
+        return {("variables", name) for name in names} | new_tokens
+
+    def reply(self, questions: Sequence[Question]) -> list[Reply]:
+        encoder, streamer = self._encoder, self._streamer
+        prefixes = []
+        for question in questions:
+            encoded = encoder.encode(question.document)
+            prefixes.append(encoded.tokens[: encoded.prefix_length])
+        answers = [
+            _Answer(encoder, q, int(p[-1])) for q, p in zip(questions, prefixes, strict=True)
+        ]
+        width = -(-max(answer.longest for answer in answers) // 16) * 16
+        capacity = streamer.capacity(max(map(len, prefixes)), width)
+        rows = streamer.rows(len(questions), capacity)
+
+        replies = []
+        for start in range(0, len(questions), rows):
+            group = slice(start, start + rows)
+            replies += self._reply_to_group(prefixes[group], answers[group], rows, capacity, width)
+        return replies
+
+    def _reply_to_group(
+        self, prefixes: list[Tokens], answers: list["_Answer"], rows: int, capacity: int, width: int
+    ) -> list[Reply]:
+        # The prefix's last token is held back: its output predicts the completion's first.
+        state = self._streamer.read([prefix[:-1] for prefix in prefixes], rows, capacity)
+
+        def run(pieces: list[list[int]]) -> Continuation:
+            found = self._streamer.continue_with(state, list(map(np.array, pieces)), rows, width)
+            for answer, piece, best in zip(answers, pieces, found.best, strict=False):
+                answer.remember(piece, best)
+            return found
+
+        scores = self._score_choices(answers, run)
+        while any(waiting := [answer.write_on() for answer in answers]):
+            run(waiting)
+        return [Reply(a.values, s) for a, s in zip(answers, scores, strict=True)]
+
+    def _score_choices(
+        self, answers: list["_Answer"], run: Callable[[list[list[int]]], Continuation]
+    ) -> list[list[float]]:
+        scores: list[list[float]] = [[] for _ in answers]
+        for choices in zip(*(answer.choices for answer in answers), strict=True):
+            found = run(
+                [[a.opening, *c.tokens.tolist()] for a, c in zip(answers, choices, strict=True)]
+            )
+            for row, choice in enumerate(choices):
+                each = found.log_probability[row, : len(choice.tokens)]
+                counted = each if self._settings.data.loss_on == "all" else each[choice.is_value]
+                scores[row].append(float(counted.mean()))
+        return scores
+
+
+class _Answer:
+    """One row's choices as tokens, and its greedy answer as it is written.
+
+    Each value follows the model's own earlier ones, since the true ones would give later values
+    away by elimination. Scoring the choices has often shown the next token already: the model
+    is causal, so what it expects after some tokens does not depend on the rest of that choice.
+    """
+
+    def __init__(self, encoder: Encoder, question: Question, opening: int):
+        self._encoder, self.opening = encoder, opening
+        document = question.document
+        self.choices = [encoder.completion(document, choice) for choice in question.choices]
+        self._cues = _supplied_runs(encoder.completion(document, np.zeros_like(document.answer)))
+        supplied = sum(map(len, self._cues))
+        self.longest = 1 + supplied + document.answers * encoder.max_value_tokens
+        self.values: list[str] = []
+        self._count = document.answers
+        self._written, self._value = [opening, *self._cues[0]], list[int]()
+        self._next: dict[tuple[int, ...], int] = {}
+
+    def remember(self, tokens: list[int], best: Int[np.ndarray, " A"]) -> None:
+        for end in range(len(tokens)):
+            self._next.setdefault(tuple(tokens[: end + 1]), int(best[end]))
+
+    def write_on(self) -> list[int]:
+        """Write as far as is known. Returns the tokens to run next, or none when finished."""
+        while len(self.values) < self._count:
+            token = self._next.get(tuple(self._written))
+            if token is None:
+                return list(self._written)
+            self._written.append(token)
+            self._value.append(token)
+            if self._encoder.value_is_complete(self._value):
+                self.values.append(self._encoder.read_value(self._value))
+                self._written += self._cues[len(self.values)]
+                self._value = []
+        return []
+
+
+def _supplied_runs(completion: Encoded) -> list[list[int]]:
+    """The tokens before each value, and those after the last."""
+    runs: list[list[int]] = [[]]
+    for token, is_value in zip(completion.tokens.tolist(), completion.is_value, strict=True):
+        if not is_value:
+            runs[-1].append(token)
+        elif runs[-1]:
+            runs.append([])
+    return runs

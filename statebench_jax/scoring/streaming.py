@@ -1,0 +1,110 @@
+"""Running our models over long inputs: one compiled segment, with carried state."""
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh
+from jaxtyping import Array, Float, Int
+
+from statebench_jax import sharding
+from statebench_jax.models.mixer import State
+from statebench_jax.models.stack import Params, Stack
+
+Tokens = Int[np.ndarray, " _"]
+
+_SMALLEST_CACHE = 4096  # each size of cache is compiled for, and smaller ones would save little
+_STATE_BYTES_PER_DEVICE = 2**29
+
+
+class Continuation(NamedTuple):
+    """What the model expects after each token of a continuation."""
+
+    best: Int[np.ndarray, "B A"]  # the likeliest next token
+    log_probability: Float[np.ndarray, "B A"]  # of the token that does come next
+
+
+def _power_of_two(number: int) -> int:
+    return 1 << (number - 1).bit_length()
+
+
+def _round_up(number: int, multiple: int) -> int:
+    return -(-number // multiple) * multiple
+
+
+def _split_state(state: State) -> State:
+    return jax.tree.map(lambda leaf: sharding.split_rows(leaf) if leaf.ndim else leaf, state)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _empty(model: Stack, rows: int, capacity: int) -> State:
+    return _split_state(model.init_state(rows, capacity))
+
+
+@functools.partial(jax.jit, static_argnums=0, donate_argnums=2)
+def _read(
+    model: Stack, params: Params, state: State, tokens: Int[Array, "B T"], ids: Int[Array, "B T"]
+) -> State:
+    # The logits are dropped, so the compiler drops the last layer's outputs too. When that
+    # layer is attention it only fills its cache, and reading takes linear time.
+    return _split_state(model.apply({"params": params}, tokens, state, ids)[1])
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _continue(
+    model: Stack, params: Params, state: State, tokens: Int[Array, "B A"], ids: Int[Array, "B A"]
+) -> tuple[Int[Array, "B A"], Float[Array, "B A"]]:
+    logits, _ = model.apply({"params": params}, tokens, state, ids)
+    following = jnp.roll(tokens, -1, axis=1)[..., None]
+    chosen = jnp.take_along_axis(jax.nn.log_softmax(logits), following, axis=-1)[..., 0]
+    return logits.argmax(axis=-1), chosen
+
+
+class Streamer:
+    """Reads prefixes once, and then scores any number of continuations of them."""
+
+    def __init__(self, model: Stack, params: Params, mesh: Mesh, segment: int):
+        self._model, self._params, self._mesh, self._segment = model, params, mesh, segment
+
+    def capacity(self, prefix_length: int, width: int) -> int:
+        needed = _round_up(prefix_length, self._segment) + width
+        return max(_SMALLEST_CACHE, _power_of_two(needed))
+
+    def rows(self, wanted: int, capacity: int) -> int:
+        """How many rows to run at once: a power of two on each device, if their state fits."""
+        shards = sharding.row_shards(self._mesh)
+        state = jax.eval_shape(lambda: self._model.init_state(1, capacity))
+        size = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state))
+        each = _power_of_two(-(-wanted // shards))
+        while each > 1 and each * size > _STATE_BYTES_PER_DEVICE:
+            each //= 2
+        return each * shards
+
+    def read(self, prefixes: Sequence[Tokens], rows: int, capacity: int) -> State:
+        with jax.set_mesh(self._mesh):
+            state = _empty(self._model, rows, capacity)
+            for start in range(0, max(map(len, prefixes)), self._segment):
+                pieces = [prefix[start : start + self._segment] for prefix in prefixes]
+                state = _read(
+                    self._model, self._params, state, *self._pad(pieces, rows, self._segment)
+                )
+        return state
+
+    def continue_with(
+        self, state: State, pieces: Sequence[Tokens], rows: int, width: int
+    ) -> Continuation:
+        """`state` is left as it is, so that it serves every continuation."""
+        with jax.set_mesh(self._mesh):
+            found = _continue(self._model, self._params, state, *self._pad(pieces, rows, width))
+        return Continuation(*jax.device_get(found))
+
+    def _pad(
+        self, pieces: Sequence[Tokens], rows: int, width: int
+    ) -> tuple[Int[Array, "B T"], Int[Array, "B T"]]:
+        tokens, ids = np.zeros((2, rows, width), np.int32)
+        for row, piece in enumerate(pieces):
+            tokens[row, : len(piece)], ids[row, : len(piece)] = piece, 1
+        return jax.device_put((tokens, ids), sharding.named(self._mesh, "batch"))

@@ -1,0 +1,49 @@
+"""Rows of results as text and as HTML."""
+
+import html
+from collections.abc import Sequence
+
+from statebench_jax.scoring.metrics import METRICS
+from statebench_jax.storage.files import Record
+from statebench_jax.storage.results import CONDITION
+
+_HEADER = ["assignments", "count", "exact", "per variable", "five-choice"]
+
+
+def by_condition(rows: Sequence[Record]) -> dict[str, list[Record]]:
+    """Rows that differ only in length, under a caption that tells them from the others."""
+    varying = [name for name in CONDITION if len({row[name] for row in rows}) > 1]
+    groups: dict[str, list[Record]] = {}
+    for row in rows:
+        parts = [row["level"], f"{row['variables']} variables", row["suite"], row["format"]]
+        parts += [f"{row['filler']:.0%} filler"] if row["filler"] else []
+        parts += [f"{name} {row[name]}" for name in ("seed", "dtype", "method") if name in varying]
+        groups.setdefault(", ".join(parts), []).append(row)
+    return groups
+
+
+def _texts(row: Record) -> list[str]:
+    scores = [f"{row[m]:.3f} [{row[m + '_low']:.2f}, {row[m + '_high']:.2f}]" for m in METRICS]
+    return [f"{row['assignments']:,}", str(row["count"]), *scores]
+
+
+def as_text(rows: Sequence[Record]) -> str:
+    blocks = []
+    for caption, cells in by_condition(rows).items():
+        lines = [_HEADER, *map(_texts, cells)]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        body = ["  ".join(map(str.rjust, line, widths)) for line in lines]
+        blocks.append("\n".join([f"{caption} (95% intervals)", *body]))
+    return "\n\n".join(blocks)
+
+
+def as_html(rows: Sequence[Record]) -> str:
+    def line(tag: str, texts: list[str]) -> str:
+        return "<tr>" + "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in texts) + "</tr>"
+
+    return "".join(
+        f"<table><caption>{html.escape(caption)} (95% intervals)</caption>{line('th', _HEADER)}"
+        + "".join(line("td", _texts(cell)) for cell in cells)
+        + "</table>"
+        for caption, cells in by_condition(rows).items()
+    )

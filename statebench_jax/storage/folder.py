@@ -1,0 +1,150 @@
+"""A run folder's identity: `config.json`, and which configs may continue the run."""
+
+import dataclasses
+import difflib
+import hashlib
+import json
+import os
+import platform
+import re
+from collections.abc import Mapping
+from importlib import metadata
+
+from etils import epath
+
+from statebench_jax.config import (
+    Settings,
+    distinctive_values,
+    fixed_values,
+    flatten,
+    replace,
+    to_settings,
+)
+from statebench_jax.errors import StateBenchError
+from statebench_jax.storage import files
+from statebench_jax.user_code import without_comments
+
+DERIVED_KEYS = ("data.row_length", "model.vocab_size")  # 0 in a config means "work it out"
+_PACKAGES = (
+    "statebench-jax",
+    "jax",
+    "jaxlib",
+    "flax",
+    "optax",
+    "orbax-checkpoint",
+    "grain",
+    "numpy",
+)
+_OUR_FILES = ("tokenizer.json", "metrics.jsonl", "checkpoints", "results.csv", "examples.jsonl")
+
+
+@dataclasses.dataclass(frozen=True)
+class RunRecord:
+    """What `config.json` holds."""
+
+    settings: Settings
+    plugins: dict[str, files.Record]  # by name: its "file", or None, and its "source"
+    derived: tuple[str, ...] = ()
+    extensions: tuple[files.Record, ...] = ()
+
+
+class RunFolder:
+    def __init__(self, path: str | os.PathLike[str]):
+        self.path = files.folder_path(path)
+        self.config = self.path / "config.json"
+        self.tokenizer = self.path / "tokenizer.json"
+        self.checkpoints = self.path / "checkpoints"
+
+    @classmethod
+    def default(cls, wanted: RunRecord) -> "RunFolder":
+        """A folder under `runs/`, named so that only a run that could continue finds it again."""
+        settings, values = wanted.settings, distinctive_values(wanted.settings)
+        code = {name: without_comments(p["source"]) for name, p in wanted.plugins.items()}
+        digest = hashlib.sha256(json.dumps([values, code], sort_keys=True).encode()).hexdigest()
+        name = re.sub(r"[^\w-]+", "_", settings.name)[:60]
+        folder = cls(epath.Path("runs") / f"{name}-{settings.task.level}-{digest[:8]}")
+        if folder.config.exists() and folder.read().settings.train.steps > settings.train.steps:
+            return cls(f"{folder.path}-{settings.train.steps}steps")
+        return folder
+
+    def read(self) -> RunRecord:
+        if not self.config.exists():
+            state = "has no config.json" if self.path.exists() else "does not exist"
+            raise StateBenchError(f"{self.path} {state}, so it is not a run folder.")
+        required = ("config", "plugins", "derived", "extensions")
+        stored = files.parse_record(self.config.read_bytes(), str(self.config), required)
+        try:
+            settings = to_settings(stored["config"])
+        except StateBenchError as error:
+            raise StateBenchError(f"{self.config}: {error}") from None
+        return RunRecord(
+            settings, stored["plugins"], tuple(stored["derived"]), tuple(stored["extensions"])
+        )
+
+    def write(self, record: RunRecord) -> None:
+        stored = {
+            "format_version": files.FORMAT_VERSION,
+            "config": dataclasses.asdict(record.settings),
+            "derived": record.derived,
+            "extensions": record.extensions,
+            "plugins": record.plugins,
+            "versions": _versions(),
+        }
+        files.write_whole(self.config, json.dumps(stored, indent=2) + "\n")
+
+    def continued_by(self, wanted: RunRecord) -> RunRecord | None:
+        """The run that is here, if any. One that `wanted` cannot continue is refused."""
+        if not os.path.exists(self.config):
+            for name in _OUR_FILES:
+                if os.path.exists(self.path / name):
+                    raise StateBenchError(
+                        f"{self.path} holds {name} but no config.json, so it is not a run that "
+                        "can be continued. Use another --workdir."
+                    )
+            return None
+        stored = self.read()
+        settings = with_derived(wanted.settings, stored)
+        before, after = fixed_values(stored.settings), fixed_values(settings)
+        lines = [
+            f"  {key}: {before[key]!r} there, {after[key]!r} here"
+            for key in before
+            if before[key] != after[key]
+        ]
+        steps = stored.settings.train.steps
+        if settings.train.steps < steps:
+            lines.append(
+                f"  train.steps: {steps} there, {settings.train.steps} here (it may only rise)"
+            )
+        for name in stored.plugins.keys() & wanted.plugins.keys():
+            lines += source_difference(name, stored.plugins[name], wanted.plugins[name])
+        if lines:
+            raise StateBenchError(
+                "\n".join([f"{self.path} holds a different run:", *lines])
+                + "\nUse the same settings to continue it, or another --workdir to start afresh."
+            )
+        return stored
+
+
+def with_derived(settings: Settings, stored: RunRecord) -> Settings:
+    """`settings`, with what it leaves to be worked out taken from the stored run."""
+    given, known = flatten(settings), flatten(stored.settings)
+    return replace(settings, {key: known[key] for key in stored.derived if given[key] == 0})
+
+
+def source_difference(name: str, before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:
+    """A diff of a plug-in's source; empty if only comments or layout changed."""
+    if without_comments(before["source"]) == without_comments(after["source"]):
+        return []
+    old, new = before["source"].splitlines(), after["source"].splitlines()
+    diff = difflib.unified_diff(old, new, f"{name}, there", f"{name}, here", n=1, lineterm="")
+    return [f"  {line}" for line in diff]
+
+
+def _versions() -> dict[str, str | None]:
+    versions: dict[str, str | None] = {"python": platform.python_version()}
+    for package in _PACKAGES:
+        try:
+            versions[package] = metadata.version(package)
+        except metadata.PackageNotFoundError:  # run from a checkout, without installing it
+            versions[package] = None
+    return versions

@@ -1,0 +1,66 @@
+"""Result files: `examples.jsonl`, and the table and plot that are made from it."""
+
+import csv
+import io
+from collections.abc import Sequence
+
+from etils import epath
+
+from statebench_jax.storage import files
+from statebench_jax.storage.files import Record
+
+# All that can change a score, but for the weights: what rows, and what arithmetic.
+CONDITION = ("level", "suite", "format", "variables", "filler", "seed", "dtype", "method")
+CELL = (*CONDITION, "assignments")
+_REQUIRED = (*CELL, "weights", "step", "index", "row", "exact", "per_variable", "choice")
+
+
+def _key(example: Record) -> tuple[object, ...]:
+    return tuple(example[name] for name in (*CELL, "index"))
+
+
+class ResultFiles:
+    """The scores of one set of weights. Those of any other are moved to `superseded/`."""
+
+    def __init__(self, folder: epath.Path, weights: str):
+        self.examples_path = folder / "examples.jsonl"
+        self.table_path = folder / "results.csv"
+        self.plot_path = folder / "extrapolation.png"
+        stored = files.read_lines(self.examples_path, _REQUIRED)
+        others = [example for example in stored if example["weights"] != weights]
+        foreign = not self.examples_path.exists() and self.table_path.exists()
+        self.superseded: epath.Path | None = None
+        if others or foreign:
+            name = f"step-{others[0]['step']}" if others else "unknown"
+            self.superseded = files.unused_name(folder / "superseded" / name)
+            self.superseded.mkdir(parents=True)
+            # The examples go last: while they are here, a rerun finishes the move.
+            for path in (self.plot_path, self.table_path, self.examples_path):
+                if path.exists():
+                    path.rename(self.superseded / path.name)
+        self._examples = {_key(e): e for e in stored if e["weights"] == weights}
+        files.write_lines(self.examples_path, self.examples)
+
+    @property
+    def examples(self) -> list[Record]:
+        return list(self._examples.values())
+
+    def find(self, wanted: Record) -> Record | None:
+        """The stored score of this very row, if there is one."""
+        found = self._examples.get(_key(wanted))
+        return found if found and found["row"] == wanted["row"] else None
+
+    def add(self, examples: Sequence[Record]) -> None:
+        replaces = any(_key(example) in self._examples for example in examples)
+        self._examples.update((_key(example), example) for example in examples)
+        if replaces:
+            files.write_lines(self.examples_path, self.examples)
+        else:
+            files.append_lines(self.examples_path, examples)
+
+    def write_table(self, rows: Sequence[Record]) -> None:
+        text = io.StringIO()
+        writer = csv.DictWriter(text, [*rows[0], "format_version"], lineterminator="\n")
+        writer.writeheader()
+        writer.writerows({**row, "format_version": files.FORMAT_VERSION} for row in rows)
+        files.write_whole(self.table_path, text.getvalue())
