@@ -34,7 +34,7 @@ _HOMES = {
     "load": "runs",
     "mixer_from_step": "models.mixer",
 }
-_MODULES = ("config", "ops", "tasks", "train")
+_MODULES = ("config", "errors", "ops", "tasks", "train")
 __all__ = list(_HOMES)
 
 

@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Sequence
 
 from statebench_jax import __version__
+from statebench_jax.commands.allocator import keep_freed_memory
 from statebench_jax.commands.flags import Parser
 from statebench_jax.errors import Interrupted, StateBenchError, StateBenchWarning, unknown
 
@@ -41,6 +42,7 @@ def run_verb(verb: str, arguments: Sequence[str], program: str) -> int:
         parser = Parser(program, VERBS[verb])
         command.add_flags(parser)
         flags, overrides = parser.parse(arguments)
+        keep_freed_memory()
         with warnings.catch_warnings():
             _show_warnings_plainly()
             command.run(flags, overrides)

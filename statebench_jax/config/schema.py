@@ -50,6 +50,7 @@ class Model:
     mlp_width: int = setting(128, 1)
     vocab_size: int = setting(0, 0)
     init_std: float = setting(0.02, 1e-6)
+    conv_init_std: float = setting(0.02, 1e-6)
     attention_heads: int = setting(2, 1)
     attention_head_dim: int = setting(32, 1)
     rope_theta: float = setting(0.0, 0)

@@ -17,15 +17,23 @@ _AIDS: dict[str, Any] = {
     "data.isolate_documents": True,
     "task.reveal_rate": 0.5,
     "model.slow_decay": True,
+    "model.conv_init_std": 0.3,
     "train.decay_fraction": 0.3,
 }
 
 _SIZES: dict[str, dict[str, Any]] = {
-    "tiny": {**_AIDS, "train.warmup_steps": 20, "checkpoint.every": 100},
+    "tiny": {
+        **_AIDS,
+        "model.init_std": 0.1,
+        "train.learning_rate": 4e-3,
+        "train.warmup_steps": 20,
+        "checkpoint.every": 100,
+    },
     "small": {
         **_AIDS,
         "task.level": "general-finite",
         "model.width": 256,
+        "model.init_std": 0.05,
         "model.mlp_width": 768,
         "model.attention_heads": 4,
         "model.attention_head_dim": 64,
@@ -65,7 +73,7 @@ _SIZES: dict[str, dict[str, Any]] = {
 }
 SIZES = tuple(_SIZES)
 
-_TINY_STEPS = {"r-trivial": 400, "aperiodic": 400, "soluble": 2000, "general-finite": 2000}
+_TINY_STEPS = {"r-trivial": 300, "aperiodic": 300, "soluble": 1000, "general-finite": 1400}
 
 
 def base_config(size: str = "tiny") -> ConfigDict:

@@ -54,7 +54,7 @@ class Encoder:
     @property
     def max_value_share(self) -> float:
         """An upper bound on the share of a training row's tokens that are values."""
-        # Each assertion has a statement of its own before it, in the opening or in a swap.
+        # Assertions never outnumber the statements before them, and each takes 4 compact tokens.
         return 1 / 8 if isinstance(self.tokenizer, CompactTokenizer) else 1 / 2
 
     def encode(self, document: Document) -> Encoded:

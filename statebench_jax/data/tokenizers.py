@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Protocol
 
 from statebench_jax.errors import StateBenchError, describe
+from statebench_jax.storage.files import FORMAT_VERSION, check_record
 from statebench_jax.tasks import VALUES, Format
 
 Span = tuple[int, int]
 _END_TOKENS = ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "[SEP]")
-_COMPACT_VERSION = 1
 
 
 class Tokenizer(Protocol):
@@ -63,7 +63,7 @@ class CompactTokenizer:
         return " ".join(self.vocabulary[index] for index in ids if index < self.size)
 
     def to_json(self) -> str:
-        return json.dumps({"format_version": _COMPACT_VERSION, "compact": self.vocabulary})
+        return json.dumps({"format_version": FORMAT_VERSION, "compact": self.vocabulary})
 
 
 class HuggingFaceTokenizer:
@@ -107,7 +107,7 @@ def read_tokenizer(path: Path) -> Tokenizer:
     try:
         definition = json.loads(path.read_bytes())  # from bytes, it detects UTF-16 and marks
         if "compact" in definition:
-            return CompactTokenizer(definition["compact"])
+            return CompactTokenizer(check_record(definition, str(path), ["compact"])["compact"])
         return HuggingFaceTokenizer(json.dumps(definition))
     except StateBenchError:
         raise

@@ -106,7 +106,7 @@ class _Probe:
         for cut in range(1, _LENGTH):
             y = self._run(np.concatenate([self.x[:, :cut], other[:, cut:]], axis=1), self.ids)
             if self._differ(y[:, :cut], self.y[:, :cut], 1e-5):
-                return f"is not causal: changing the input from token {cut} on changed an earlier output."
+                return f"is not causal: the input from token {cut} on affects an earlier output."
         return None
 
     def rows_apart(self) -> str | None:

@@ -51,7 +51,9 @@ class GatedDeltaNet(Mixer):
         mixed, taps = [], []
         for name, dim, earlier in zip("qkv", self._head_dims, state.taps, strict=True):
             shape = (config.conv_width, heads * dim)
-            kernel = self.param(f"{name}_conv", weight_init(config, (None, "heads")), shape)
+            kernel = self.param(
+                f"{name}_conv", weight_init(config.conv_init_std, (None, "heads")), shape
+            )
             out, kept = ops.causal_convolution(
                 project(name, heads * dim), kernel, earlier, segment_ids != 0, starts
             )

@@ -9,8 +9,8 @@ from statebench_jax.config.schema import Model
 from statebench_jax.models.mixer import compute_dtype
 
 
-def weight_init(config: Model, axes: tuple[str | None, ...]) -> nn.initializers.Initializer:
-    normal = nn.initializers.truncated_normal(config.init_std, lower=-3, upper=3)
+def weight_init(deviation: float, axes: tuple[str | None, ...]) -> nn.initializers.Initializer:
+    normal = nn.initializers.truncated_normal(deviation, lower=-3, upper=3)
     return nn.with_logical_partitioning(normal, axes)
 
 
@@ -21,7 +21,7 @@ def linear(
         features,
         use_bias=False,
         dtype=compute_dtype(config),
-        kernel_init=weight_init(config, axes),
+        kernel_init=weight_init(config.init_std, axes),
         name=name,
     )
 

@@ -82,7 +82,7 @@ class Stack(nn.Module):
         """With `places`, logits come for those tokens alone, which spares the last layer's work."""
         config, dtype = self.config, compute_dtype(self.config)
         shape = (config.vocab_size, config.width)
-        table = self.param("embedding", weight_init(config, ("vocab", "embed")), shape)
+        table = self.param("embedding", weight_init(config.init_std, ("vocab", "embed")), shape)
         x = RMSNorm(name="embedding_norm")(table[tokens] * math.sqrt(config.width)).astype(dtype)
         x = sharding.split_rows(x)
 
@@ -93,6 +93,6 @@ class Stack(nn.Module):
             x, after = layer(config, mixer, name=f"layer_{index}")(x, before, segment_ids, wanted)
             states.append(after)
 
-        head = self.param("head", weight_init(config, ("embed", "vocab")), shape[::-1])
+        head = self.param("head", weight_init(config.init_std, ("embed", "vocab")), shape[::-1])
         x = RMSNorm(name="final_norm")(x)
         return jnp.matmul(x, head.astype(dtype), preferred_element_type=jnp.float32), tuple(states)

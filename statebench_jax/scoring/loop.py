@@ -39,8 +39,8 @@ class Results:
 
     def _repr_html_(self) -> str:
         image = base64.b64encode(plot.to_png(self.plot())).decode()
-        source = f"data:image/png;base64,{image}"
-        return f'{table.as_html(self.rows)}<img alt="accuracy against length" width="720" src="{source}">'
+        tag = f'<img alt="accuracy against length" width="720" src="data:image/png;base64,{image}">'
+        return table.as_html(self.rows) + tag
 
 
 def score_cells(

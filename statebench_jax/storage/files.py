@@ -105,6 +105,10 @@ def parse_record(text: str | bytes, where: str, required: Sequence[str]) -> Reco
         raise _NotJson(
             f"{where} is not valid JSON ({describe(error)}). Mend or remove it."
         ) from None
+    return check_record(record, where, required)
+
+
+def check_record(record: Any, where: str, required: Sequence[str]) -> Record:
     version = record.get("format_version") if isinstance(record, dict) else None
     if not isinstance(version, int):
         raise StateBenchError(

@@ -53,7 +53,10 @@ def draw_example(cell: Cell, seed: int, index: int) -> Example:
 
 
 def draw_training_document(rng: np.random.Generator, cell: Cell, reveal_rate: float) -> Document:
-    """A program and its answer. `reveal_rate` of its swaps are followed by one true assertion.
+    """A program and its answer. `reveal_rate` of its steps are followed by one true assertion.
+
+    A step is the opening, a reset or a swap. Asking straight after a literal matters on the
+    hardest level: it teaches a model to store and read a value before it can follow a swap.
 
     `TMP <- a; a <- b; b <- TMP; a ?= 7; TMP <- …`
     """
@@ -62,8 +65,9 @@ def draw_training_document(rng: np.random.Generator, cell: Cell, reveal_rate: fl
     value = trace(program).value
     document = compose(program, value[last_write(program, program.registers, len(program))])
 
-    after_swap = np.flatnonzero((source.kind == Kind.COPY) & (source.argument == TMP)) + 1
-    before = after_swap[rng.random(len(after_swap)) < reveal_rate]
+    ends_step = (source.kind == Kind.LITERAL) | (source.argument == TMP)
+    after_step = np.flatnonzero(ends_step)[cell.variables :] + 1
+    before = after_step[rng.random(len(after_step)) < reveal_rate]
     asked = rng.integers(cell.variables + 1, size=len(before))
     revealed = value[last_write(program, asked, before)]
     document = document.insert(before, Kind.ASSERTION, asked, revealed)

@@ -1,0 +1,106 @@
+import re
+
+import pytest
+
+import statebench_jax as sb
+from statebench_jax.config import FIELDS, SIZES, coerce, flatten, shipped_configs, to_settings
+from tests.support import ROOT, SIX
+
+
+def test_steps_follow_the_level_until_they_are_set():
+    config = sb.get_config("hybrid")
+    easy = config.train.steps
+    config.task.level = "periodic"
+    assert config.train.steps == to_settings(config).train.steps > easy
+    config.train.steps = 7
+    config.task.level = "soluble"
+    assert to_settings(config).train.steps == 7
+    assert sb.get_config("hybrid").train.steps == easy
+
+
+@pytest.mark.parametrize(
+    ("key", "given", "value"),
+    [
+        ("eval.lengths", "8,64", (8, 64)),
+        ("eval.lengths", "(8, 64)", (8, 64)),
+        ("eval.lengths", "[8,64,]", (8, 64)),
+        ("eval.lengths", "64_000", (64_000,)),
+        ("eval.lengths", 8, (8,)),
+        ("train.steps", "1e3", 1000),
+        ("train.steps", 20.0, 20),
+        ("train.learning_rate", 1, 1.0),
+        ("model.remat", "False", False),
+        ("model.layers", "('gdn','attention')", ("gdn", "attention")),
+    ],
+)
+def test_values_are_read_as_people_type_them(key, given, value):
+    assert repr(coerce(key, given)) == repr(value)
+
+
+def test_a_mistyped_key_cannot_be_assigned():
+    with pytest.raises(AttributeError, match="steps"):
+        sb.get_config("hybrid").train.stpes = 3
+
+
+def test_the_paper_size_has_the_published_recipe_and_none_of_the_aids():
+    published = {
+        "train.batch_size": 64,
+        "data.row_length": 8192,
+        "train.learning_rate": 1.9e-3,
+        "train.warmup_steps": 400,
+        "train.periods": 2,
+        "train.decay_fraction": 0.1,
+        "train.weight_decay": 0.1,
+        "data.loss_on": "all",
+        "data.isolate_documents": False,
+        "task.reveal_rate": 0,
+        "model.slow_decay": False,
+        "model.init_std": 0.02,
+        "model.conv_init_std": 0.02,
+    }
+    for name, steps in zip(SIX, [8059, 8059, 8211, 8211, 7451, 7451], strict=True):
+        values = flatten(to_settings(sb.get_config(f"{name}:paper")))
+        assert {key: values[key] for key in published} == published
+        assert values["train.steps"] == steps
+        assert values["model.negative_eigenvalues"] == ("positive" not in name)
+        assert values["model.rope_theta"] == (500_000 if "rope" in name else 0)
+    layers = sb.get_config("hybrid:paper").model.layers
+    assert [index for index, name in enumerate(layers) if name == "attention"] == [4, 9]
+
+
+def test_every_shipped_config_is_valid_at_every_size():
+    assert set(SIX) <= set(shipped_configs())
+    for name, path in shipped_configs().items():
+        for size in SIZES:
+            assert to_settings(sb.get_config(f"{path}:{size}")).name == name
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_config_saved_on_windows_reads_like_a_clean_one(tmp_path, encoding):
+    path = tmp_path / "my config.py"
+    path.write_text((ROOT / "configs/hybrid.py").read_text(), encoding, newline="\r\n")
+    assert to_settings(sb.get_config(path)) == to_settings(sb.get_config("hybrid"))
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("x = 1", "defines no get_config"),
+        ("def get_config(:", "SyntaxError"),
+        ("def get_config():\n  pass", "returned NoneType"),
+        (
+            "import statebench_jax as sb\ndef get_config():\n  sb.get_config().train.stpes = 1",
+            'line 3: AttributeError.*Did you mean "steps"',
+        ),
+    ],
+)
+def test_a_broken_config_file_is_explained(tmp_path, source, message):
+    (tmp_path / "broken.py").write_text(source)
+    with pytest.raises(sb.StateBenchError, match=message):
+        sb.get_config(tmp_path / "broken.py")
+
+
+def test_the_docs_list_exactly_the_keys():
+    rows = re.findall(r"^\| (`[^|]+`) \|", (ROOT / "docs/configs.md").read_text(), re.MULTILINE)
+    listed = {key for row in rows for key in re.findall(r"`([\w.]+)`", row)}
+    assert listed - set(shipped_configs()) - set(SIZES) == set(FIELDS)

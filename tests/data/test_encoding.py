@@ -1,0 +1,116 @@
+import json
+import sys
+
+import numpy as np
+import pytest
+
+from statebench_jax import StateBenchError
+from statebench_jax.data.encoding import Encoder
+from statebench_jax.data.tokenizers import HuggingFaceTokenizer, load_tokenizer
+from statebench_jax.tasks import LEVELS, Cell, draw_training_document
+from tests.support import CODE
+
+tokenizers = pytest.importorskip("tokenizers")
+
+
+def documents(count=6):
+    rng = np.random.default_rng(7)
+    for level in LEVELS:
+        for index in range(count):
+            cell = Cell(level, "published", CODE.name, (2, 16, 4)[index % 3], index % 2 / 4, 64)
+            yield draw_training_document(rng, cell, 0.5)
+
+
+def trained(style):
+    """Small tokenizers in the manner of other families."""
+    pre = tokenizers.pre_tokenizers
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE())
+    if style == "digits apart":  # as Dolma 2: no space joins a number, and ";\n" is one token
+        pattern = tokenizers.Regex(r" ?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+\n*|\s")
+        parts = [pre.Split(pattern, "isolated"), pre.ByteLevel(False, use_regex=False)]
+        tokenizer.pre_tokenizer = pre.Sequence(parts)
+        tokenizer.decoder = tokenizers.decoders.ByteLevel()
+        tokenizer.post_processor = tokenizers.processors.ByteLevel(trim_offsets=True)
+    else:  # as SentencePiece: a text's first word gets a space
+        tokenizer.pre_tokenizer = pre.Sequence([pre.Metaspace(), pre.Digits(True)])
+        tokenizer.decoder = tokenizers.decoders.Metaspace()
+    trainer = tokenizers.trainers.BpeTrainer(vocab_size=200, show_progress=False)
+    tokenizer.train_from_iterator(("\n".join(CODE.render(d)) for d in documents()), trainer)
+    return HuggingFaceTokenizer(tokenizer.to_str())
+
+
+@pytest.fixture(params=["compact", "gpt2", "digits apart", "first word spaced"])
+def encoder(request):
+    if request.param == "gpt2":
+        tokenizer = request.getfixturevalue("gpt2")
+    elif request.param == "compact":
+        tokenizer = load_tokenizer("compact", CODE)
+    else:
+        tokenizer = trained(request.param)
+    encoder = Encoder(tokenizer, CODE)
+    assert encoder.uses_table == (request.param != "first word spaced")
+    return encoder
+
+
+def test_tokens_equal_the_tokenized_text(encoder):
+    for document in documents():
+        text = "\n".join(CODE.render(document))
+        assert encoder.encode(document).tokens.tolist() == encoder.tokenizer.encode(text)[0]
+
+
+def test_marked_tokens_spell_the_asserted_values(encoder):
+    for document in documents():
+        tokens, is_value, _ = encoder.encode(document)
+        edges = np.flatnonzero(np.diff(is_value, prepend=False, append=False)).reshape(-1, 2)
+        found = [encoder.read_value(tokens[start:stop].tolist()) for start, stop in edges]
+        assert found == [str(value) for value in document.argument[document.kind == 3]]
+
+
+def test_a_completion_is_tokenized_joined_to_its_prefix(encoder):
+    for document in documents(2):
+        other = document.answer[::-1]
+        ending = CODE.render(document.ending(other))[1]
+        joined = encoder.tokenizer.encode(f"{CODE.render(document)[0]}\n{ending}")[0]
+        tokens, _, start = encoder.encode(document)
+        assert [*tokens[:start], *encoder.completion(document, other).tokens] == joined
+
+
+def test_a_value_that_could_go_on_is_not_finished():
+    encoder = Encoder(trained("digits apart"), CODE)
+    three, closed = (encoder.tokenizer.encode(text)[0] for text in (" 3", " 3;"))
+    assert not encoder.value_is_complete(three)
+    assert encoder.read_value(three) != "3"
+    assert encoder.value_is_complete(closed)
+
+
+def test_the_compact_tokenizer_has_a_token_for_each_word():
+    tokenizer = load_tokenizer("compact", CODE)
+    ids, _ = tokenizer.encode("TMP <- (TMP + 42) mod 100;\n// ......\np ?= 7;")
+    words = ["TMP", "<-", "(", "TMP", "+", "42", ") mod 100", ";", "//", "...", "p", "?=", "7", ";"]
+    assert [tokenizer.decode([token]) for token in ids] == words
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_loads_by_path_and_never_cuts_its_input(tmp_path, encoding):
+    original = trained("digits apart")
+    cutting = tokenizers.Tokenizer.from_str(original.to_json())
+    cutting.enable_truncation(4)
+    (tmp_path / "tokenizer.json").write_text(cutting.to_str(), encoding)
+    text = "a <- 3; b <- 7; a <- b;"
+    for path in (tmp_path, tmp_path / "tokenizer.json"):
+        assert load_tokenizer(str(path), CODE).encode(text) == original.encode(text)
+
+
+def test_unusable_tokenizers_are_refused(tmp_path, monkeypatch):
+    path = tmp_path / "tokenizer.json"
+    with pytest.raises(StateBenchError, match="no such file"):
+        load_tokenizer(str(path), CODE)
+    path.write_text(json.dumps({"model": 3}))
+    with pytest.raises(StateBenchError, match="not a readable tokenizer"):
+        load_tokenizer(str(path), CODE)
+    tokenizers.Tokenizer(tokenizers.models.WordLevel({"?": 0}, "?")).save(str(path))
+    with pytest.raises(StateBenchError, match="cannot spell"):
+        Encoder(load_tokenizer(str(path), CODE), CODE)
+    monkeypatch.setitem(sys.modules, "tokenizers", None)
+    with pytest.raises(StateBenchError, match="hf extra"):
+        load_tokenizer(str(path), CODE)

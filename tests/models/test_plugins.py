@@ -1,0 +1,149 @@
+import re
+import shutil
+import sys
+import types
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import statebench_jax as sb
+from statebench_jax.config.schema import Model
+from statebench_jax.models.plugins import BUILT_IN, resolve_layers
+from tests.support import ROOT, quick_config, snapshot
+
+LSTM_FILE = ROOT / "configs/mixers/lstm.py"
+NARROW = Model(width=8, rope_theta=10_000.0)
+
+Sum = sb.mixer_from_step(
+    lambda x, s: (x + s, x + s), lambda batch, width: jnp.zeros((batch, width))
+)
+
+
+def faulty(fault):
+    class Faulty(sb.Mixer):
+        def init_state(self, batch, max_tokens):
+            return Sum(self.config, parent=None).init_state(batch, max_tokens)
+
+        @nn.compact
+        def __call__(self, x, state, ids):
+            gain = self.param("gain", nn.initializers.zeros, ())
+            return fault(Sum(self.config), x, state, ids, gain)
+
+    return Faulty
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        (lambda f, x, s, ids, gain: f(x + gain * jnp.roll(x, -1, 1), s, ids), "not causal"),
+        (lambda f, x, s, ids, _: f(x + 1e-2 * x.mean(1, keepdims=True), s, ids), "not causal"),
+        (lambda f, x, s, ids, _: f(x - x.mean(0), s, ids), "mixes the rows"),
+        (lambda f, x, s, ids, _: (f(x, s, ids)[0], s), "does not stream"),
+        (lambda f, x, s, ids, _: f(x, s, jnp.maximum(ids, 1)), "does not respect padding"),
+        (lambda f, x, s, ids, _: f(x, s, jnp.minimum(ids, 1)), "leaks between documents"),
+        (lambda f, x, s, ids, _: f(x, (s[0], 0 * s[1]), ids), "leaks between documents"),
+        (lambda f, x, s, ids, _: f(x, s, ids)[0], r"must return \(y, state\)"),
+        (lambda f, x, s, ids, _: (x, s[0]), "shapes and dtypes"),
+        (lambda f, x, s, ids, _: (x / 0, s), "not finite"),
+        (lambda f, x, s, ids, _: x.nothing, r"line \d+: AttributeError"),
+    ],
+)
+def test_a_faulty_mixer_is_caught(fault, message):
+    with pytest.raises(sb.StateBenchError, match=message):
+        sb.check_mixer(faulty(fault), NARROW)
+
+
+@pytest.mark.parametrize("mixer", [*BUILT_IN.values(), faulty(lambda f, *a: f(*a[:3]))])
+def test_a_sound_mixer_passes(mixer):
+    assert sb.check_mixer(mixer, NARROW) is None
+
+
+def test_a_leaky_mixer_never_trains(tmp_path):
+    config = quick_config({"model.layers": [faulty(lambda f, x, s, i, _: f(x[:, ::-1], s, i))]})
+    with pytest.raises(sb.StateBenchError, match="not causal"):
+        sb.fit(config, tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_the_lstm_matches_the_cell_in_flax():
+    mixer = resolve_layers(f"{LSTM_FILE}:LSTM")[1]["LSTM"].mixer(NARROW)
+    rng = np.random.default_rng(0)
+    x, kernel, bias = (rng.normal(size=s).astype("f") for s in [(2, 9, 8), (16, 32), 32])
+    params = {"gates": {"kernel": kernel, "bias": bias}}
+    found, _ = mixer.apply({"params": params}, x, mixer.init_state(2, 9), np.ones((2, 9), int))
+    cell = {}
+    for gate, w, b in zip("ifgo", np.split(kernel, 4, 1), np.split(bias, 4), strict=True):
+        cell[f"i{gate}"] = {"kernel": w[:8]}
+        cell[f"h{gate}"] = {"kernel": w[8:], "bias": b + (gate == "f")}
+    expected = nn.RNN(nn.LSTMCell(8)).apply({"params": {"cell": cell}}, x)
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_a_mixer_in_a_file_trains_and_a_changed_one_is_refused(tmp_path):
+    path = shutil.copy(LSTM_FILE, tmp_path / "mine.py")
+    config = quick_config({"model.layers": f"{path}:LSTM", "train.steps": 2})
+    run = sb.fit(config, tmp_path / "run")
+    scores = sb.evaluate(run, lengths=8).examples
+
+    path.write_text("# a new comment\n" + path.read_text())
+    assert sb.fit(config, run.workdir).step == 2
+    path.write_text(path.read_text().replace("forget + 1", "forget + 2"))
+    before = snapshot(run.workdir)
+    with pytest.raises(sb.StateBenchError, match=r"-.*forget \+ 1.*\n.*\+.*forget \+ 2"):
+        sb.fit(config, run.workdir)
+    assert snapshot(run.workdir) == before
+
+    path.unlink()  # the run keeps the source that it was trained with
+    assert sb.evaluate(run.workdir, lengths=8, out=tmp_path / "again").examples == scores
+
+
+def test_the_class_in_the_docs_trains_from_a_notebook_cell(tmp_path, monkeypatch):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/mixers.md").read_text(), re.DOTALL)
+    (cell,) = (block for block in blocks if "class MovingAverage" in block)
+    kernel = types.ModuleType("__main__")
+    monkeypatch.setitem(sys.modules, "__main__", kernel)
+
+    def fit(source):
+        exec(source, vars(kernel))
+        config = quick_config({"train.steps": 2})
+        config.model.layers = [kernel.MovingAverage]
+        return sb.fit(config, tmp_path / "run")
+
+    first, again = fit(cell), fit(cell)
+    for other in (again, sb.load(first.workdir)):
+        assert jax.tree.all(jax.tree.map(np.array_equal, other.params, first.params))
+    with pytest.raises(sb.StateBenchError, match="holds a different run"):
+        fit(cell.replace("nn.sigmoid", "nn.tanh"))
+
+
+def test_a_cell_mixer_is_identified_by_the_helpers_and_constants_that_it_uses():
+    def source(rate=0.5, helper="x * RATE", unrelated=1):
+        cell = {"__name__": "__main__", "sb": sb}
+        exec(
+            f"RATE, OTHER = {rate}, {unrelated}\ndef scale(x): return {helper}\n"
+            "def step(x, s): return scale(x), s\nM = sb.mixer_from_step(step, lambda b, w: ())",
+            cell,
+        )
+        return resolve_layers([cell["M"]])[1]["step"].source
+
+    assert source() == source(unrelated=2)
+    assert len({source(), source(rate=0.6), source(helper="x + RATE")}) == 3
+
+
+@pytest.mark.parametrize(
+    ("layers", "message"),
+    [
+        ("gdn,atention", "Did you mean 'attention'"),
+        ("missing.py:Mine", "does not exist"),
+        (f"{LSTM_FILE}:LTSM", "Did you mean 'LSTM'"),
+        ("no_such_module:Mine", "ModuleNotFoundError"),
+        ([dict], "not a subclass"),
+        ([], "is empty"),
+    ],
+)
+def test_a_mixer_that_cannot_be_found_is_explained(layers, message, tmp_path):
+    with pytest.raises(sb.StateBenchError, match=message):
+        sb.fit(quick_config({"model.layers": layers}), tmp_path)

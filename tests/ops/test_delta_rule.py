@@ -1,0 +1,208 @@
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from statebench_jax.ops import gated_delta_rule
+
+METHODS = ["recurrent", "chunked", "associative"]
+B, T, H, K, V = 2, 130, 2, 8, 6
+NAMES = ("q", "k", "v", "log_decay", "beta", "initial_state")
+
+
+def loop(q, k, v, g, beta, state, ids, d_out, d_state):
+    """The definition and its adjoint, a token at a time, in float64 NumPy."""
+    q, k, v, g, beta, state, d_out, d_state = (
+        np.array(x, np.float64) for x in (q, k, v, g, beta, state, d_out, d_state)
+    )
+    out, final = np.zeros_like(v), np.zeros_like(state)
+    dq, dk, dv, dg, db, ds = map(np.zeros_like, (q, k, v, g, beta, state))
+    for b, h in np.ndindex(state.shape[:2]):
+        s, last, tape = state[b, h], 0, []
+        for t in np.flatnonzero(ids[b]):
+            at = b, t, h
+            alpha = np.exp(g[at]) if last in (0, ids[b, t]) else 0.0
+            mix = np.eye(k.shape[-1]) - beta[at] * np.outer(k[at], k[at])
+            before, s, last = s, alpha * mix @ s + beta[at] * np.outer(k[at], v[at]), ids[b, t]
+            out[at] = s.T @ q[at]
+            tape.append((at, alpha, mix, before, s))
+        final[b, h], d = s, d_state[b, h]
+        for at, alpha, mix, before, after in reversed(tape):
+            dq[at], d = after @ d_out[at], d + np.outer(q[at], d_out[at])
+            d_mix = alpha * d @ before.T
+            dg[at] = (d_mix * mix).sum()
+            db[at] = k[at] @ d @ v[at] - k[at] @ d_mix @ k[at]
+            dk[at] = beta[at] * (d @ v[at] - (d_mix + d_mix.T) @ k[at])
+            dv[at] = beta[at] * d.T @ k[at]
+            d = alpha * mix.T @ d
+        ds[b, h] = d
+    return out, final, (dq, dk, dv, dg, db, ds)
+
+
+def draw(case="random", shape=(B, T, H, K, V)):
+    b, t, h, dk, dv = shape
+    rng = np.random.default_rng(0)
+    q, k = rng.normal(size=(2, b, t, h, dk))
+    k /= np.linalg.norm(k, axis=-1, keepdims=True)
+    g, beta = -0.05 * rng.random((b, t, h)), 2 * rng.random((b, t, h))
+    v, state = rng.normal(size=(b, t, h, dv)), rng.normal(size=(b, h, dk, dv))
+    ids = np.ones((b, t), np.int32)
+    if case == "repeated key":
+        k[:], beta[:], g[:] = k[:, :1], 1.99, 0
+    elif case == "strong decay":
+        g[:] = -28
+    elif case == "infinite decay":
+        g[:, [17, 64]] = -np.inf
+    elif case == "strong decay, then weak":
+        g[:, :40] = -500
+    elif case == "documents":
+        ids[0, 37:], ids[0, 90:], ids[1, 64:] = 2, 1, 7
+    elif case == "padding":
+        ids[0, :5] = ids[0, 60:70] = ids[1, 100:] = 0
+        ids[0, 70:] = 2
+        for x in (q, k, v, g, beta):
+            x[ids == 0] = np.nan
+    inputs = [x.astype(np.float32) for x in (q, k, v, g, beta, state)]
+    cotangents = [rng.normal(size=x.shape).astype(np.float32) for x in (v, state)]
+    return inputs, ids, cotangents
+
+
+def call(method, chunk_size, ids, q, k, v, g, beta, state):
+    options = {"method": method, "chunk_size": chunk_size, "segment_ids": ids}
+    return gated_delta_rule(q, k, v, log_decay=g, beta=beta, initial_state=state, **options)
+
+
+def in_pieces(method, chunk_size, ids, *inputs):
+    *tokens, state = inputs
+    outputs = []
+    for piece in np.split(np.arange(T), np.cumsum([1, 2, 61, 64])):
+        out, state = call(method, chunk_size, ids[:, piece], *(x[:, piece] for x in tokens), state)
+        outputs.append(out)
+    return jnp.concatenate(outputs, axis=1), state
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def with_gradients(function, method, chunk_size, inputs, ids, cotangents):
+    (out, state), back = jax.vjp(functools.partial(function, method, chunk_size, ids), *inputs)
+    return out, state, back(tuple(cotangents))
+
+
+def assert_matches_the_loop(found, inputs, ids, cotangents, tolerance=2e-4):
+    out, state, grads = loop(*inputs, ids, *cotangents)
+    pairs = zip(
+        ("out", "state", *NAMES), (*found[:2], *found[2]), (out, state, *grads), strict=True
+    )
+    for name, ours, truth in pairs:
+        error = np.abs(np.asarray(ours, np.float64) - truth).max()
+        allowed = 1e-2 if ours.dtype == jnp.bfloat16 else tolerance
+        assert error <= allowed * np.abs(truth).max() + 1e-30, name
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        "random",
+        "repeated key",
+        "strong decay",
+        "infinite decay",
+        "strong decay, then weak",
+        "documents",
+        "padding",
+    ],
+)
+@pytest.mark.parametrize(
+    ("method", "chunk_size"), [*((method, None) for method in METHODS), ("associative", 64)]
+)
+def test_outputs_state_and_gradients_match_the_loop(method, chunk_size, case):
+    problem = draw(case)
+    assert_matches_the_loop(with_gradients(call, method, chunk_size, *problem), *problem)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_pieces_equal_one_call(method):
+    problem = draw()
+    assert_matches_the_loop(with_gradients(in_pieces, method, 32, *problem), *problem)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_bfloat16_inputs_keep_a_float32_state(method):
+    inputs, ids, cotangents = draw(shape=(1, 2100, 1, K, V))
+    inputs[3] /= 100
+    inputs[:5] = [jnp.asarray(x, jnp.bfloat16) for x in inputs[:5]]
+    cotangents[0] = jnp.asarray(cotangents[0], jnp.bfloat16)
+    found = with_gradients(call, method, None, inputs, ids, cotangents)
+    assert (found[0].dtype, found[1].dtype) == (jnp.bfloat16, jnp.float32)
+    assert_matches_the_loop(found, inputs, ids, cotangents)
+
+
+@pytest.mark.parametrize("method", METHODS[1:])
+def test_every_product_asks_for_full_precision(method):
+    text = with_gradients.lower(call, method, None, *draw()).as_text()
+    products = [line for line in text.splitlines() if "dot_general" in line]
+    assert products
+    assert all("HIGHEST" in line for line in products)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_document_does_not_depend_on_the_one_before(method):
+    inputs, ids, cotangents = draw("documents")
+    first = with_gradients(call, method, None, inputs, ids, cotangents)[0]
+    inputs[2][:, :37] *= 1e12
+    second = with_gradients(call, method, None, inputs, ids, cotangents)[0]
+    np.testing.assert_array_equal(first[0, 37:], second[0, 37:])
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_256000_tokens_match_the_loop(method):
+    problem = _long_problem()
+    found = with_gradients(call, method, None, *problem[:3])
+    for ours, truth in zip(jax.tree.leaves(found), jax.tree.leaves(problem[3]), strict=True):
+        np.testing.assert_allclose(ours, truth, atol=2e-4 * np.abs(truth).max())
+
+
+@functools.cache
+def _long_problem():
+    inputs, ids, cotangents = draw(shape=(1, 256_000, 1, 4, 2))
+    return inputs, ids, cotangents, loop(*inputs, ids, *cotangents)
+
+
+def test_the_associative_scan_holds_no_matrix_for_every_chunk():
+    length, size, chunk = 256_000, 128, 16
+    shapes = [(1, length, 1, size)] * 2 + [(1, length, 1, 1)] + [(1, length, 1)] * 2
+    inputs = [jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes]
+    function = jax.jit(lambda *x: call("associative", chunk, None, *x, None))
+    used = function.lower(*inputs).compile().memory_analysis().temp_size_in_bytes
+    assert used < length // chunk * size * size * 4 / 2
+
+
+def test_associative_uses_the_associative_scan(monkeypatch):
+    calls, scan = [], jax.lax.associative_scan
+    monkeypatch.setattr(jax.lax, "associative_scan", lambda *a: calls.append(a) or scan(*a))
+    inputs, ids, _ = draw(shape=(1, 23, 1, 3, 2))
+    jax.eval_shape(lambda *x: call("associative", 5, ids, *x), *inputs)
+    assert calls
+
+
+@pytest.mark.parametrize("method", [*METHODS, "auto"])
+def test_vmap_and_a_chunk_size_that_is_no_power_of_two(method):
+    inputs, ids, cotangents = draw("documents")
+    mapped = jax.vmap(lambda ids, *x: call(method, 7, ids, *x))
+    out, _ = mapped(ids[:, None], *(x[:, None] for x in inputs))
+    np.testing.assert_allclose(out[:, 0], loop(*inputs, ids, *cotangents)[0], atol=1e-4)
+
+
+def test_no_tokens_leave_the_state_alone():
+    inputs, ids, _ = draw(shape=(1, 0, 1, K, V))
+    out, state = call("auto", None, ids, *inputs)
+    assert out.shape == (1, 0, 1, V)
+    np.testing.assert_array_equal(state, inputs[-1])
+
+
+def test_bad_arguments_are_named():
+    inputs, ids, _ = draw()
+    with pytest.raises(ValueError, match="Choose from"):
+        call("chunk", None, ids, *inputs)
+    with pytest.raises(ValueError, match="segment_ids has shape"):
+        call("auto", None, ids[:, 1:], *inputs)

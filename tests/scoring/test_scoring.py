@@ -1,0 +1,203 @@
+import csv
+import dataclasses
+import warnings
+
+import jax
+import numpy as np
+import pytest
+from scipy import stats
+from scipy.special import log_softmax
+
+import statebench_jax as sb
+from statebench_jax.config import replace
+from statebench_jax.data.encoding import Encoder
+from statebench_jax.scoring import metrics, streaming
+from statebench_jax.scoring.scorer import ModelScorer, Question
+from statebench_jax.tasks import Cell, draw_example
+from tests.support import CODE, execute, lines_of, quick_config
+
+
+def example_of(length, index, seed=0, filler=0.0):
+    return draw_example(Cell("aperiodic", "published", CODE.name, 4, filler, length), seed, index)
+
+
+def table_of(folder):
+    return list(csv.DictReader((folder / "results.csv").read_text().splitlines()))
+
+
+@pytest.mark.parametrize(("right", "count"), [(0, 16), (13, 64), (64, 64), (1, 1)])
+def test_wilson_intervals_match_scipy(right, count):
+    expected = stats.binomtest(right, count).proportion_ci(method="wilson")
+    assert metrics.wilson(right / count, count) == pytest.approx(expected)
+
+
+def test_marks_are_those_worked_out_by_hand():
+    truth = {"a": "1", "b": "2", "c": "3", "TMP": "2"}
+    marks = metrics.mark(truth, ["1", "3", "3", "2"], [-3.0, -1.0, -2.0, -4.0, -5.0], 1)
+    assert (marks["exact"], marks["per_variable"], marks["choice"]) == (False, 0.75, True)
+    marks = metrics.mark(truth, ["1", "2", "3", "2"], [float("nan")] * 5, 0)
+    assert (marks["exact"], marks["per_variable"], marks["choice"]) == (True, 1.0, False)
+
+
+@pytest.mark.parametrize("loss_on", ["answers", "all"])
+def test_replies_match_whole_passes_over_the_text(finished_run, loss_on):
+    """The reference tokenizes text, and runs the model from the start for every token."""
+    run = finished_run
+    run = dataclasses.replace(run, settings=replace(run.settings, {"data.loss_on": loss_on}))
+    tokenizer, apply = run.encoder.tokenizer, jax.jit(run.model.apply)
+
+    def log_probabilities(tokens):
+        row = np.pad(tokens, (0, 256 - len(tokens)))[None]
+        logits, _ = apply({"params": run.params}, row, run.model.init_state(1, 256), (row > 0) * 1)
+        return log_softmax(logits[0, : len(tokens)], -1)
+
+    examples = [example_of(8, 0), example_of(33, 1), example_of(16, 2, filler=0.25)]
+    replies = run.scorer().reply([Question(*example[:2]) for example in examples])
+    for (document, choices, _), reply in zip(examples, replies, strict=True):
+        prefix = tokenizer.encode(CODE.render(document)[0])[0]
+        for choice, score in zip(choices, reply.choice_scores, strict=True):
+            tokens = prefix + tokenizer.encode(CODE.render(document.ending(choice))[1])[0]
+            each = log_probabilities(tokens)[np.arange(len(tokens) - 1), tokens[1:]][-20:]
+            expected = each.mean() if loss_on == "all" else each[2::4].mean()
+            assert score == pytest.approx(expected, abs=1e-4)
+        tokens = list(prefix)
+        for name, value in zip(["a", "b", "c", "d", "TMP"], reply.values, strict=True):
+            tokens += tokenizer.encode(f"{name} ?=")[0]
+            tokens.append(int(log_probabilities(tokens)[-1].argmax()))
+            assert value == tokenizer.decode(tokens[-1:])
+            tokens += tokenizer.encode(";")[0]
+
+
+def test_later_values_follow_the_models_own_outputs_over_several_tokens(finished_run, monkeypatch):
+    """A scripted model writes 17 first, and then one more than the last value in its input."""
+    from tests.data.test_encoding import trained
+
+    encoder = Encoder(trained("digits apart"), CODE)
+    tokenizer = encoder.tokenizer
+
+    def next_token(tokens):
+        *lines, current = tokenizer.decode(tokens).split(";")
+        earlier = [line.split()[-1] for line in lines if "?=" in line]
+        value = int(earlier[-1]) + 1 if earlier else 17
+        rest = f" {value};"[len(current.partition("?=")[2]) :]
+        return tokenizer.encode(rest or ";")[0][0]
+
+    def continue_with(self, state, pieces, rows, width):
+        best = np.zeros((rows, width), int)
+        for row, piece in enumerate(pieces):
+            best[row, : len(piece)] = [
+                next_token(piece[: i + 1].tolist()) for i in range(len(piece))
+            ]
+        return streaming.Continuation(best, np.zeros((rows, width)))
+
+    monkeypatch.setattr(streaming.Streamer, "read", lambda *_: None)
+    monkeypatch.setattr(streaming.Streamer, "continue_with", continue_with)
+    scorer = dataclasses.replace(finished_run, encoder=encoder).scorer()
+    (reply,) = scorer.reply([Question(*example_of(8, 0)[:2])])
+    assert reply.values == ["17", "18", "19", "20", "21"]
+
+
+def test_an_untrained_model_scores_at_chance(tmp_path):
+    run = sb.fit(quick_config({"train.steps": 0}), tmp_path)
+    with pytest.warns(UserWarning, match="never showed"):
+        (row,) = sb.evaluate(run, lengths=16, count=600).rows
+    assert row["exact"] == 0
+    assert row["per_variable"] < 0.03
+    assert row["choice"] == pytest.approx(0.2, abs=0.05)
+
+
+def test_the_files_hold_each_example_and_each_cell(run_copy):
+    results = sb.evaluate(run_copy, lengths=[16, 8])
+    examples = lines_of(run_copy / "examples.jsonl")
+    assert [example["assignments"] for example in examples] == [8] * 8 + [16] * 8
+    for example in examples:
+        document = example_of(example["assignments"], example["index"], example["seed"]).document
+        values, _ = execute(CODE.render(document)[0])
+        assert example["expected"] == {name: str(value) for name, value in values.items()}
+    rows = table_of(run_copy)
+    assert [(row["level"], row["assignments"], row["count"]) for row in rows] == [
+        ("aperiodic", "8", "8"),
+        ("aperiodic", "16", "8"),
+    ]
+    assert float(rows[0]["choice"]) == np.mean([example["choice"] for example in examples[:8]])
+    assert (run_copy / "extrapolation.png").read_bytes().startswith(b"\x89PNG")
+
+    (axes,) = results.plot().axes
+    assert axes.get_xscale() == "log"
+    drawn = {line.get_label(): list(line.get_ydata()) for line in axes.lines}
+    assert drawn["five-choice chance"] == [0.2, 0.2]
+    assert drawn["five-choice"] == [float(row["choice"]) for row in rows]
+    assert "<table>" in results._repr_html_()
+
+
+def test_an_interrupted_evaluation_scores_only_what_is_missing(run_copy, tmp_path, monkeypatch):
+    unbroken = sb.evaluate(run_copy, out=tmp_path / "unbroken")
+    usual, asked = ModelScorer.reply, []
+
+    def reply(self, questions):
+        asked.append(len(questions))
+        if len(asked) == 2:
+            raise KeyboardInterrupt
+        return usual(self, questions)
+
+    monkeypatch.setattr(ModelScorer, "reply", reply)
+    with pytest.raises(KeyboardInterrupt):
+        sb.evaluate(run_copy)
+    assert len(table_of(run_copy)) == 1
+    with (run_copy / "examples.jsonl").open("a") as file:
+        file.write('{"level": "aper')
+    assert sb.evaluate(run_copy).rows == unbroken.rows
+    assert asked == [8, 8, 8]
+    assert len(lines_of(run_copy / "examples.jsonl")) == 16
+
+    for changes in ({"seed": 5}, {"level": "r-trivial"}, {"filler": 0.25}, {"count": 16}):
+        asked.clear()
+        sb.evaluate(run_copy, lengths=8, **changes)
+        assert asked == [8], changes
+
+
+def test_results_of_other_weights_are_set_aside_not_reused(run_copy):
+    run = sb.load(run_copy)
+    old = sb.evaluate(run).examples
+    params = jax.tree.map(lambda leaf: -leaf, run.params)
+    other = dataclasses.replace(run, weights=run.weights._replace(params=params, checksum="other"))
+    new = sb.evaluate(other, lengths=8).examples
+    assert new[0]["choice_scores"] != old[0]["choice_scores"]
+    assert len(table_of(run_copy)) == 1
+    assert len(lines_of(run_copy / "superseded/step-12/examples.jsonl")) == len(old)
+
+
+def test_long_programs_are_fewer_unless_a_count_is_given(run_copy):
+    run = sb.load(run_copy, {"eval.long_after": 8, "eval.long_count": 5})
+    assert [row["count"] for row in sb.evaluate(run).rows] == [8, 5]
+    assert [row["count"] for row in sb.evaluate(run, count=7).rows] == [7, 7]
+
+
+def test_variables_and_tokens_that_training_never_showed_are_named(finished_run, tmp_path):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", sb.errors.StateBenchWarning)
+        sb.evaluate(finished_run, lengths=8, out=tmp_path)
+    with pytest.warns(UserWarning, match="variables that training never showed: 'e', 'f'"):
+        sb.evaluate(finished_run, lengths=8, variables=6, out=tmp_path)
+    with pytest.warns(UserWarning, match=r"tokens that training never showed: '\(', .*'\+'"):
+        sb.evaluate(finished_run, lengths=8, level="soluble", out=tmp_path)
+
+
+def test_predict_gives_what_evaluation_records(finished_run, tmp_path):
+    (example,) = sb.evaluate(finished_run, lengths=8, count=1, seed=0, out=tmp_path).examples
+    prediction = sb.load(finished_run.workdir).predict(CODE.render(example_of(8, 0).document)[0])
+    assert {name: str(value) for name, value in prediction.values.items()} == example["prediction"]
+    assert prediction.correct == example["exact"]
+    assert finished_run.predict("b <- 7; a <- b;").expected == {"a": 7, "b": 7}
+
+
+def test_reading_a_prefix_does_no_attention_in_a_last_layer(finished_run):
+    """That is what makes the tiny hybrid's evaluation linear in time."""
+    run, tokens = finished_run, np.ones((1, 32), np.int32)
+    inputs = (run.model, run.params, run.model.init_state(1, 4096), tokens, tokens)
+    reading, continuing = (
+        function.lower(*inputs).compile().as_text()
+        for function in (streaming._read, streaming._continue)
+    )
+    assert "layer_1/mixer/while" in continuing
+    assert "layer_1/mixer/while" not in reading

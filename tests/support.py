@@ -1,0 +1,93 @@
+"""What several test files share: a quick config, a plain interpreter, and the command line."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import statebench_jax as sb
+from statebench_jax.data.encoding import Encoder
+from statebench_jax.data.tokenizers import load_tokenizer
+from statebench_jax.tasks import get_format
+
+ROOT = Path(__file__).parents[1]
+CODE = get_format("integer-code")
+SIX = ["hybrid", "hybrid_positive", "gdn", "gdn_positive", "transformer_rope", "transformer_nope"]
+
+QUICK = {
+    "model.layers": "gdn,attention",
+    "model.width": 16,
+    "model.mlp_width": 16,
+    "model.attention_head_dim": 8,
+    "model.gdn_key_dim": 8,
+    "model.gdn_value_dim": 8,
+    "task.max_assignments": 8,
+    "train.steps": 12,
+    "train.warmup_steps": 2,
+    "train.log_every": 1,
+    "checkpoint.every": 4,
+    "eval.lengths": "8,16",
+    "eval.count": 8,
+    "eval.segment": 32,
+}
+
+
+def quick_config(changes=None):
+    return sb.get_config("hybrid", {**QUICK, **(changes or {})})
+
+
+def quick_flags(changes=None):
+    values = {**QUICK, **(changes or {})}
+    return ["--config=hybrid", *(f"--config.{key}={value}" for key, value in values.items())]
+
+
+def start(*arguments, devices=1, **options):
+    """`python -m statebench_jax ARGUMENTS` in a process group of its own."""
+    flags = f"{os.environ['XLA_FLAGS']} --xla_force_host_platform_device_count={devices}"
+    return subprocess.Popen(
+        [sys.executable, "-m", "statebench_jax", *map(str, arguments)],
+        env={**os.environ, "XLA_FLAGS": flags, "PYTHONPATH": str(ROOT)},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        start_new_session=True,
+        **options,
+    )
+
+
+def lines_of(path):
+    return [json.loads(line) for line in Path(path).read_text().splitlines()]
+
+
+def losses(workdir):
+    return [(row["step"], row["loss"]) for row in lines_of(Path(workdir) / "metrics.jsonl")]
+
+
+def snapshot(folder):
+    """Every file's bytes and time of change."""
+    found = (path for path in Path(folder).rglob("*") if path.is_file())
+    return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in found}
+
+
+def compact_encoder():
+    return Encoder(load_tokenizer("compact", CODE), CODE)
+
+
+def execute(text):
+    """Run `integer-code` text a line at a time, checking each assertion as it comes.
+
+    Returns the final values and dependency lengths. It shares no code with the package.
+    """
+    values, depths = {}, {}
+    for name, operator, right in re.findall(r"(\w+) (<-|\?=) ([^;]+);", re.sub("//.*", "", text)):
+        if operator == "?=":
+            assert values[name] == int(right), f"{name} is {values[name]}, not {right}"
+        elif right.isdigit():
+            values[name], depths[name] = int(right), 0
+        elif step := re.fullmatch(rf"\({name} \+ (\d+)\) mod 100", right):
+            values[name], depths[name] = (values[name] + int(step[1])) % 100, depths[name] + 1
+        else:
+            values[name], depths[name] = values[right], depths[right] + 1
+    return values, depths

@@ -1,0 +1,201 @@
+import collections
+import json
+import math
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from statebench_jax import StateBenchError
+from statebench_jax.tasks import (
+    LEVELS,
+    TMP,
+    Cell,
+    Kind,
+    compose,
+    draw_example,
+    draw_training_document,
+    final_state,
+    level_name,
+    sample_published,
+    to_level,
+    trace,
+)
+from statebench_jax.tasks.program import last_write
+from tests.support import CODE, ROOT, execute
+
+
+def cell(level="general-finite", variables=4, assignments=32, filler=0.0):
+    return Cell(level, "published", "integer-code", variables, filler, assignments)
+
+
+def programs(count=150):
+    rng = np.random.default_rng(0)
+    for _ in range(count):
+        variables, length = int(rng.integers(2, 17)), int(rng.choice([1, 3, 4, 8, 33, 256]))
+        yield variables, length, sample_published(rng, variables, length)
+
+
+def text_of(program):
+    return CODE.render(compose(program, final_state(program)))[0]
+
+
+def names(program):
+    return [CODE.registers[register] for register in program.registers]
+
+
+@pytest.mark.parametrize("level", LEVELS)
+def test_the_interpreter_agrees_with_a_plain_one(level):
+    for _, _, source in programs():
+        program = to_level(source, level)
+        values, depths = execute(text_of(program))
+        assert final_state(program).tolist() == [values[name] for name in names(program)]
+        depth = trace(program).depth[last_write(program, program.registers, len(program))]
+        assert depth.tolist() == [depths[name] for name in names(program)]
+
+
+def test_levels_are_matched():
+    kinds = {"r-trivial": {0}, "aperiodic": {0}, "soluble": {0, 2}, "general-finite": {0, 1}}
+    for variables, _, source in programs():
+        opening = execute(" ".join(text_of(source).split(" ")[: 12 + 3 * variables + 2]))[0]
+        for level in LEVELS:
+            program = to_level(source, level)
+            assert np.array_equal(program.target, source.target)
+            assert set(program.kind.tolist()) <= kinds[level]
+            expected = opening if level == "r-trivial" else execute(text_of(source))[0]
+            assert execute(text_of(program))[0] == expected
+
+
+def test_programs_follow_the_published_rules():
+    for m, n, program in programs(300):
+        lines = list(zip(*(x.tolist() for x in vars(program).values()), strict=True))
+        assert len(lines) == m + 1 + n
+        assert sorted(line[:2] for line in lines[: m + 1]) == [(0, r) for r in range(m + 1)]
+        state = {target: value for _, target, value in lines[: m + 1]}
+        body = lines[m + 1 :]
+        resets = sum(kind == Kind.LITERAL for kind, _, _ in body)
+        assert min(1, n - 3) <= resets <= max(0, min(64, n - 3))
+        swaps, spare = divmod(n - resets, 3)
+        assert all(line[:2] == (Kind.COPY, TMP) for line in body[:spare])
+
+        variables = range(1, m + 1)
+        used, times_reset = collections.Counter(), collections.Counter()
+        at, done = spare, 0
+        while at < n:
+            kind, target, argument = body[at]
+            held = {state[v] for v in variables}
+            assert len(held) == m
+            if kind == Kind.LITERAL:
+                assert done == times_reset.total() * max(1, round(0.8 * swaps)) // resets
+                assert argument not in held
+                to_come = collections.Counter(t for k, t, _ in body[at:] if k == Kind.COPY)
+                rank = {v: (to_come[v], -times_reset[v]) for v in variables}
+                assert rank[target] == max(rank.values())
+                state[target] = argument
+                times_reset[target] += 1
+                at += 1
+            else:
+                left, right = argument, body[at + 1][2]
+                assert body[at : at + 3] == [(1, TMP, left), (1, left, right), (1, right, TMP)]
+                assert left != right
+                assert sorted([used[left], used[right]]) == sorted(used[v] for v in variables)[:2]
+                used.update([left, right])
+                state[left], state[right] = state[right], state[left]
+                at, done = at + 3, done + 1
+        assert done == swaps
+
+
+def test_the_number_of_resets_is_log_uniform():
+    rng = np.random.default_rng(1)
+    counts = np.array([(sample_published(rng, 4, 128).kind == 0).sum() - 5 for _ in range(2000)])
+    for bound in (1, 7, 31):
+        assert (counts <= bound).mean() == pytest.approx(math.log(bound + 1, 65), abs=0.03)
+
+
+def test_memory_is_in_proportion_to_the_program():
+    tracemalloc.start()
+    draw_example(cell(variables=16, assignments=200_000), 0, 0)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 120 * 200_000
+
+
+@pytest.mark.parametrize(("share", "lines"), [(0.01, 1), (0.25, 13), (0.9, 342)])
+def test_filler_changes_no_statement(share, lines):
+    plain, _ = CODE.render(draw_example(cell(), 0, 0).document)
+    padded, _ = CODE.render(draw_example(cell(filler=share), 0, 0).document)
+    body = padded.split("\n\n")[1].split("\n")
+    statements = [line for line in body if not line.startswith("//")]
+    assert " ".join(statements) == plain.split("\n\n")[1]
+    stops = round(np.mean([len(statement) for statement in statements]))
+    assert [line for line in body if line.startswith("//")] == ["// " + "." * stops] * lines
+
+
+@pytest.mark.parametrize("level", LEVELS)
+def test_reveals_are_true_and_test_rows_have_none(level):
+    rng = np.random.default_rng(0)
+    prefix, completion = CODE.render(draw_training_document(rng, cell(level, 4, 256, 0.25), 1.0))
+    execute(f"{prefix}\n{completion}")
+    assert prefix.count("?=") >= (256 - 64) // 3
+    assert "?=" not in CODE.render(draw_example(cell(level), 0, 0).document)[0]
+
+
+def test_test_rows_follow_their_seed_and_share_a_program_across_levels():
+    def completion(level, seed, index):
+        return CODE.render(draw_example(cell(level), seed, index).document)[1]
+
+    assert len({completion(level, 5, 1) for level in LEVELS[1:]}) == 1
+    assert len({completion("soluble", *key) for key in [(5, 1), (5, 2), (6, 1)]}) == 3
+
+
+@pytest.mark.parametrize("level", LEVELS)
+def test_text_parses_back_to_its_program(level):
+    for _, _, source in programs(30):
+        program = to_level(source, level)
+        parsed = CODE.parse(text_of(program))
+        assert all(map(np.array_equal, vars(parsed).values(), vars(program).values()))
+
+
+def test_a_program_may_be_typed_loosely():
+    program = CODE.parse("\ufeffb<-7 ;\r\n// a <- 1;\r\n a <- b;;a<-( a+95 ) mod 100")
+    assert dict(zip(names(program), final_state(program), strict=True)) == {"a": 2, "b": 7}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "empty"),
+        ("a <- 3; b <- c;", "statement 2, 'b <- c': c is read before it is set"),
+        ("a <- (a + 1) mod 100;", "a is read before it is set"),
+        ("a <- 100;", "values run from 0 to 99"),
+        ("z <- 1;", "'z' is not a register"),
+        ("a <- 1; a = 3;", "statement 2, 'a = 3': it is not like"),
+        ("a <- 1; b <- 1; a <- (b + 1) mod 100;", "statement 3"),
+    ],
+)
+def test_a_bad_program_is_named(text, message):
+    with pytest.raises(StateBenchError) as error:
+        CODE.parse(text)
+    assert message in str(error.value)
+
+
+def test_published_level_names_are_read():
+    given = ["solvable", "periodic", "General Finite", "r_trivial"]
+    assert list(map(level_name, given)) == ["soluble", *["general-finite"] * 2, "r-trivial"]
+
+
+def test_rows_published_by_ai2_give_their_answers_and_dependency_lengths():
+    path = ROOT.parent / "shared/data/ai2_dashboard_rows.jsonl"
+    if not path.exists():
+        pytest.skip("Ai2's rows are not beside the checkout")
+    rows = [json.loads(line) for line in path.read_text().splitlines()]
+    rows = [row for row in rows if row["formatter"] == "integer-code"]
+    assert rows
+    for row in rows:
+        program = CODE.parse(row["prefix"].split("\n\n", 1)[1])
+        document = compose(program, final_state(program))
+        assert CODE.render(document)[1] == row["completion"]
+        depth = trace(program).depth[last_write(program, program.registers, len(program))]
+        assert depth.tolist() == row["metadata"]["final_dependency_lengths"]
+        padded = document.with_filler(np.random.default_rng(0), row["paddingPercent"] / 100, 3)
+        assert len(padded) - len(document) == row["numFillerLines"]
