@@ -49,10 +49,11 @@ def fit(config: ConfigDict | str, workdir: Folder | None = None) -> Run:
         check_mixer(plugin.mixer, settings.model, name)
         say(f"mixer       {name} is causal, streams, and respects padding and documents")
     trainer = Trainer(settings, build_model(settings.model, plugins), mesh)
+    packer = Packer(settings, encoder)
 
     with files.locked(folder.path):
         stored = folder.continued_by(wanted)  # again: another job may have been here meanwhile
-        _introduce(trainer, folder)
+        _introduce(trainer, packer, folder)
         restored = checkpoints.restore(folder.checkpoints, trainer.abstract_state.items())
         folder.write(_updated(stored, wanted, settings, restored.step if restored else 0))
         if not folder.tokenizer.exists():
@@ -63,7 +64,7 @@ def fit(config: ConfigDict | str, workdir: Folder | None = None) -> Run:
         else:
             if restored:
                 say(f"Resuming from step {restored.step}.")
-            state = train(trainer, Packer(settings, encoder), folder, state)
+            state = train(trainer, packer, folder, state)
     weights = weights_from(state.items()["weights"], int(state.step))
     return Run(folder.path, settings, trainer.model, weights, encoder, mesh)
 
@@ -96,21 +97,27 @@ def _updated(
     return RunRecord(settings, wanted.plugins, stored.derived, extensions)
 
 
-def _introduce(trainer: Trainer, folder: RunFolder) -> None:
+def _introduce(trainer: Trainer, packer: Packer, folder: RunFolder) -> None:
     settings, mesh = trainer.settings, trainer.mesh
     task, model = settings.task, settings.model
     axes = ", ".join(f"{axis}={mesh.shape[axis]}" for axis in sharding.TABLE["batch"])
     method = ops.resolve_method(model.delta_method)
+    steps = settings.train.steps
+    short = min(steps, task.short_steps) if task.longest(0) < task.max_assignments else 0
+    stages = [
+        f"{count:,} of {settings.train.batch_size} × {packer.row_length(first):,} tokens, "
+        f"up to {task.longest(first)} assignments"
+        for first, count in ((0, short), (short, steps - short))
+        if count
+    ]
     lines = {
         "devices": f"{sharding.describe_devices(list(mesh.devices.flat))} ({axes}), "
         f"{compute_dtype(model).name}",
         "model": f"{settings.name} ({', '.join(model.layers)}), "
         f"{trainer.model.count_params():,} parameters",
         "delta rule": method if "gdn" in model.layers else f"{method} (no gdn layer here)",
-        "task": f"{task.level}, {task.variables} variables, "
-        f"{task.min_assignments} to {task.max_assignments} assignments",
-        "batches": f"{settings.train.steps:,} of {settings.train.batch_size} × "
-        f"{settings.data.row_length:,} tokens",
+        "task": f"{task.level}, {task.variables} variables",
+        "steps": "; then ".join(stages) or "none",
         "run folder": str(folder.path),
     }
     for label, text in lines.items():

@@ -175,5 +175,5 @@ def evaluate(
         batch_size=-(-config.batch_size // shards) * shards,
         out=files.folder_path(run.workdir if out is None else out),
         title=f"{settings.name}, after {run.step:,} steps on {run.settings.task.level}",
-        trained=(task.min_assignments, task.max_assignments),
+        trained=(task.min_assignments, task.longest(run.step - 1)) if run.step else None,
     )

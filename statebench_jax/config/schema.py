@@ -28,10 +28,18 @@ class Task:
     variables: int = setting(4, 2, MAX_VARIABLES)
     min_assignments: int = setting(8, 1)
     max_assignments: int = setting(256, 1, 65_536)
+    short_steps: int = setting(0, 0)
+    short_assignments: int = setting(64, 1)
     filler: float = setting(0.25, 0, 0.95)
     filler_programs: float = setting(0.5, 0, 1)
     reveal_rate: float = setting(0.0, 0, 1)
     reveal_programs: float = setting(0.8, 0, 1)
+
+    def longest(self, step: int) -> int:
+        """The most assignments in a program of the batch that follows `step` earlier ones."""
+        if step >= self.short_steps:
+            return self.max_assignments
+        return max(self.min_assignments, min(self.short_assignments, self.max_assignments))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -40,6 +40,7 @@ _SIZES: dict[str, dict[str, Any]] = {
         "model.gdn_heads": 4,
         "model.gdn_key_dim": 32,
         "model.gdn_value_dim": 64,
+        "task.short_steps": 1500,
         "train.steps": 3000,
         "train.batch_size": 16,
         "train.learning_rate": 2e-3,
@@ -73,7 +74,8 @@ _SIZES: dict[str, dict[str, Any]] = {
 }
 SIZES = tuple(_SIZES)
 
-_TINY_STEPS = {"r-trivial": 300, "aperiodic": 300, "soluble": 1000, "general-finite": 1400}
+_TINY_STEPS = {"r-trivial": 400, "aperiodic": 400, "soluble": 1800, "general-finite": 1800}
+_TINY_SHORT_STEPS = {"r-trivial": 300, "aperiodic": 300, "soluble": 1200, "general-finite": 1200}
 
 
 def base_config(size: str = "tiny") -> ConfigDict:
@@ -88,6 +90,7 @@ def base_config(size: str = "tiny") -> ConfigDict:
     config.update_from_flattened_dict(_SIZES[size])
     if size == "tiny":
         config.train.steps = steps_by_level(config, _TINY_STEPS)
+        config.task.short_steps = steps_by_level(config, _TINY_SHORT_STEPS)
     return config
 
 
@@ -106,5 +109,5 @@ class _LookUpLevel:
 
 
 def steps_by_level(config: ConfigDict, steps: Mapping[str, int]) -> FieldReference:
-    """A value for `train.steps` that follows `task.level` until a number is assigned to it."""
+    """A number of steps that follows `task.level`, until a number is assigned in its place."""
     return FieldReference(0, object, op=_LookUpLevel(steps, (config.task.get_ref("level"),)))

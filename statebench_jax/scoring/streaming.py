@@ -17,7 +17,7 @@ from statebench_jax.models.stack import Params, Stack
 Tokens = Int[np.ndarray, " _"]
 
 _SMALLEST_CACHE = 4096  # each size of cache is compiled for, and smaller ones would save little
-_STATE_BYTES_PER_DEVICE = 2**29
+_STATE_BYTES_PER_DEVICE = 2**28
 
 
 class Continuation(NamedTuple):

@@ -26,7 +26,7 @@ def train(trainer: Trainer, packer: Packer, folder: RunFolder, state: TrainState
     """Go on from `state` to `train.steps`, logging and saving on the way."""
     config, start = trainer.settings.train, int(state.step)
     checkpoint = trainer.settings.checkpoint
-    tokens_per_step = config.batch_size * trainer.settings.data.row_length
+    tokens = packer.tokens_before
     saved = start
     unchecked: dict[int, Metrics] = {}  # still on the device: reading them would wait for it
 
@@ -35,14 +35,14 @@ def train(trainer: Trainer, packer: Packer, folder: RunFolder, state: TrainState
         contextlib.closing(MetricsLog(folder.path, start)) as log,
         contextlib.closing(CheckpointWriter(folder.checkpoints, checkpoint.keep, start)) as writer,
         batches(packer, start, config.steps) as stream,
-        Progress("train", config.steps, start) as progress,
+        Progress("train", tokens(config.steps), tokens(start)) as progress,
     ):
         if config.steps == 0:
             writer.save(0, state.items())
         timed_from = time.monotonic(), start
         for step, batch in enumerate(stream, start + 1):
             state, unchecked[step] = trainer.step(state, batch)
-            progress.advance(1)
+            progress.advance(batch.tokens.size)
             if step == start + 1 < config.steps and step % config.log_every:
                 jax.block_until_ready(state)  # leave compiling out of the speed
                 timed_from = time.monotonic(), step
@@ -56,11 +56,9 @@ def train(trainer: Trainer, packer: Packer, folder: RunFolder, state: TrainState
                 unchecked = {}
             if logging:
                 now = time.monotonic()
-                speed = (step - timed_from[1]) * tokens_per_step / (now - timed_from[0])
+                speed = (tokens(step) - tokens(timed_from[1])) / (now - timed_from[0])
                 timed_from = now, step
-                log.write(
-                    step, {**latest, "tokens": step * tokens_per_step, "tokens_per_second": speed}
-                )
+                log.write(step, {**latest, "tokens": tokens(step), "tokens_per_second": speed})
                 progress.report(
                     f"step {step}/{config.steps}  loss {latest['loss']:.4f}  {speed:,.0f} tokens/s"
                 )

@@ -54,6 +54,7 @@ def test_the_paper_size_has_the_published_recipe_and_none_of_the_aids():
         "data.loss_on": "all",
         "data.isolate_documents": False,
         "task.reveal_rate": 0,
+        "task.short_steps": 0,
         "model.slow_decay": False,
         "model.init_std": 0.02,
         "model.conv_init_std": 0.02,

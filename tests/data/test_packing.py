@@ -44,7 +44,12 @@ def test_a_row_is_a_pure_function_of_seed_step_and_row():
 
 @pytest.mark.parametrize("level", ["soluble", "general-finite"])
 def test_rows_hold_true_programs_in_the_published_mix(level):
-    long_rows = {"task.level": level, "task.max_assignments": 32, "data.row_length": 8192}
+    long_rows = {
+        "task.level": level,
+        "task.max_assignments": 32,
+        "data.row_length": 8192,
+        "task.short_steps": 0,
+    }
     texts = list(whole_programs(packer(long_rows), 2))
     for text in texts:
         assert text.strip().startswith(CODE.instruction)
@@ -80,6 +85,15 @@ def test_documents_are_isolated_only_when_asked():
     row = packer({"data.loss_on": "all", "data.isolate_documents": False}).row(0, 0)
     assert (row.segment_ids == 1).all()
     assert row.weights.all()
+
+
+def test_the_first_steps_hold_short_programs_in_short_rows():
+    made = packer({"task.max_assignments": 64, "task.short_assignments": 16, "task.short_steps": 6})
+    lengths = [{text.count("<-") - 5 for text in whole_programs(made, steps)} for steps in (6, 12)]
+    assert lengths == [{8, 16}, {8, 16, 32, 64}]
+    sizes = [made.batch(step).tokens.size for step in range(8)]
+    assert sizes[5] < sizes[6]
+    assert made.tokens_before(8) == sum(sizes)
 
 
 def test_a_row_too_short_for_the_longest_program_is_refused():
