@@ -16,7 +16,7 @@ def say(text: str) -> None:
 class Progress:
     """Counts work toward a total, and estimates the time left from the rate since `restart`."""
 
-    def __init__(self, label: str, total: float, done: float = 0):
+    def __init__(self, label: str, total: int, done: int = 0):
         self._label, self._total, self._done = label, total, done
         self._bar: rich.progress.Progress | None = None
         self.restart()
@@ -43,7 +43,7 @@ class Progress:
         """Leave what has happened so far, such as compiling, out of the estimate."""
         self._since = time.monotonic(), self._done
 
-    def advance(self, amount: float) -> None:
+    def advance(self, amount: int) -> None:
         self._done += amount
         if self._bar:
             self._bar.update(self._task, completed=self._done)

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from statebench_jax import __version__
 from statebench_jax.commands.allocator import keep_freed_memory
 from statebench_jax.commands.flags import Parser
-from statebench_jax.errors import Interrupted, StateBenchError, StateBenchWarning, unknown
+from statebench_jax.errors import Interrupted, StateBenchError, StateBenchWarning, describe, unknown
 
 VERBS = {
     "train": "Train or resume a model, then evaluate it and plot the result.",
@@ -52,12 +52,25 @@ def run_verb(verb: str, arguments: Sequence[str], program: str) -> int:
     except KeyboardInterrupt:
         print("stopped. Run the same command to resume.", file=sys.stderr)
         return 128 + signal.SIGINT
-    except (StateBenchError, OSError) as error:
-        if os.environ.get("STATEBENCH_TRACEBACK"):
+    except Exception as error:
+        message = _explain(error)
+        if message is None or os.environ.get("STATEBENCH_TRACEBACK"):
             raise
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {message}", file=sys.stderr)
         return 1
     return 0
+
+
+def _explain(error: Exception) -> str | None:
+    """None for a fault of ours, whose traceback is worth showing."""
+    if isinstance(error, StateBenchError | OSError):
+        return str(error)
+    if isinstance(error, MemoryError) or str(error).startswith("RESOURCE_EXHAUSTED"):
+        return (
+            f"out of memory ({describe(error)}). Try a higher --config.train.accumulation, "
+            "--config.model.remat=true, or a lower --config.eval.batch_size."
+        )
+    return None
 
 
 def _show_warnings_plainly() -> None:

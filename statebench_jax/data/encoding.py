@@ -166,5 +166,9 @@ class Encoder:
         ]
 
     def _table_is_right(self, document: Document) -> bool:
-        pairs = zip(self._look_up(document), self._tokenize(document), strict=True)
-        return all(np.array_equal(ours, whole) for ours, whole in pairs)
+        ours, whole = self._look_up(document), self._tokenize(document)
+        return (
+            np.array_equal(ours.tokens, whole.tokens)
+            and np.array_equal(ours.is_value, whole.is_value)
+            and ours.prefix_length == whole.prefix_length
+        )

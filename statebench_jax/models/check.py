@@ -37,7 +37,8 @@ def check_mixer(mixer: type[Mixer], config: Model | None = None, name: str | Non
         jax.default_matmul_precision("highest"),
     ):
         probe = _Probe(mixer(config), name)
-        for check in (probe.causal, probe.rows_apart, probe.streams, probe.pads, probe.resets):
+        checks = [probe.causal, probe.rows_apart, probe.streams, probe.pads, probe.resets]
+        for check in checks + [probe.places] * mixer.takes_places:
             if fault := check():
                 raise StateBenchError(f"the mixer {name} {fault}")
 
@@ -154,4 +155,11 @@ class _Probe:
                         "leaks between documents: after a new segment id, its outputs differ "
                         "from those of an empty state."
                     )
+        return None
+
+    def places(self) -> str | None:
+        places = self._rng.integers(_LENGTH, size=(_ROWS, 9))
+        y, _ = self._apply(self._variables, self.x, self._empty(), self.ids, places=places)
+        if self._differ(np.asarray(y), np.take_along_axis(self.y, places[..., None], 1), 1e-3):
+            return "gives other outputs at chosen places than it gives there for the whole row."
         return None

@@ -1,7 +1,7 @@
 """What a sequence mixer is, and how to make one from a step function."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeAlias
 
 import flax.linen as nn
 import jax
@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int, PyTree
 from statebench_jax.config.schema import Model
 from statebench_jax.ops import last_segment_id, segment_starts
 
-State = PyTree[Array]
+State: TypeAlias = PyTree[Array]
 
 
 def compute_dtype(config: Model) -> jnp.dtype:

@@ -1,6 +1,7 @@
 """The one stack that every model is: an embedding, a pattern of layers, and an output matrix."""
 
 import math
+from typing import TypeAlias
 
 import flax.linen as nn
 import jax
@@ -12,7 +13,7 @@ from statebench_jax.config.schema import Model
 from statebench_jax.models.layers import FeedForward, RMSNorm, take_places, weight_init
 from statebench_jax.models.mixer import Mixer, State, compute_dtype
 
-Params = PyTree[Array]
+Params: TypeAlias = PyTree[Array]
 
 
 class Layer(nn.Module):

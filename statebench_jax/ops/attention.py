@@ -145,7 +145,7 @@ def _backward(
         summed = _block(total, at, columns) + part
         return jax.lax.dynamic_update_slice_in_dim(total, summed, at * columns, 2)
 
-    def attend(sums: tuple[Array, Array], index: Int[Array, ""]) -> tuple[tuple[Array, ...], Array]:
+    def attend(sums: tuple[Array, ...], index: Int[Array, ""]) -> tuple[tuple[Array, ...], Array]:
         block = _QueryBlock(index, q, query_documents, key_documents, query_slots, rows, columns)
         d_out, mean, log_total = (_block(x, index, rows) for x in (grad, expected, normaliser))
 

@@ -12,7 +12,7 @@ from statebench_jax.storage.files import Record
 from statebench_jax.tasks.choices import CHOICES
 
 # Colours that stay apart in colour blindness (Okabe and Ito), with a marker each for print.
-_STYLES = {
+_STYLES: dict[str, Record] = {
     "choice": {"label": "five-choice", "color": "#E69F00", "marker": "s", "markersize": 8},
     "per_variable": {"label": "per variable", "color": "#009E73", "marker": "^", "linestyle": ":"},
     "exact": {"label": "exact", "color": "#0072B2", "marker": "o", "markersize": 4},

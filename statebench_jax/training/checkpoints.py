@@ -1,9 +1,10 @@
 """Asynchronous orbax checkpoints, with checksums, and a fall-back past damaged ones."""
 
+import contextlib
 import hashlib
 import json
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -106,22 +107,27 @@ class CheckpointWriter:
         checksums = {name: checksum(item) for name, item in items.items()}
         info = {"format_version": files.FORMAT_VERSION, "checksums": checksums}
         parts = {name: ocp.args.StandardSave(item) for name, item in items.items()}
-        self._writer.save(
-            self._folder / str(step), args=ocp.args.Composite(info=ocp.args.JsonSave(info), **parts)
-        )
+        arguments = ocp.args.Composite(info=ocp.args.JsonSave(info), **parts)
+        with self._reporting_failure():
+            self._writer.save(self._folder / str(step), args=arguments)
 
     def close(self) -> None:
         self._settle()
         self._writer.close()
 
-    def _settle(self) -> None:
+    @contextlib.contextmanager
+    def _reporting_failure(self) -> Iterator[None]:
         try:
-            self._writer.wait_until_finished()
+            yield
         except Exception as error:  # tensorstore reports a full disk as a ValueError
             raise StateBenchError(
                 f"a checkpoint could not be saved in {self._folder} ({describe(error)}). "
                 "The earlier ones are kept."
             ) from error
+
+    def _settle(self) -> None:
+        with self._reporting_failure():
+            self._writer.wait_until_finished()
         for step in saved_steps(self._folder)[: -self._keep]:
             # Renamed first, so that a kill leaves no half-deleted folder with a step's name.
             (self._folder / str(step)).rename(self._folder / f"{step}{_DELETING}").rmtree()

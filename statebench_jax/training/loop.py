@@ -102,6 +102,7 @@ def _diverged(what: str, step: int, saved: int) -> StateBenchError:
 def _deferred_signals() -> Iterator[list[int]]:
     """Note a first Ctrl-C or SIGTERM, so that the loop can save. A second acts at once."""
     received: list[int] = []
+    first_at = 0.0
     in_main_thread = threading.current_thread() is threading.main_thread()
     numbers = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
     before = {number: signal.getsignal(number) or signal.SIG_DFL for number in numbers}
@@ -120,7 +121,6 @@ def _deferred_signals() -> Iterator[list[int]]:
             put_back()
             signal.raise_signal(number)
 
-    first_at = 0.0
     for number in numbers:
         signal.signal(number, note)
     try:

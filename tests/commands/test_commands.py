@@ -33,7 +33,9 @@ def test_train_shows_its_setup_progress_table_and_plot(finished_run, tmp_path, m
 def test_other_models_and_levels_train_and_evaluate(name, level, tmp_path):
     mixer = "gdn" if "gdn" in name else "attention"
     flags = quick_flags({"task.level": level, "model.layers": mixer})[1:]
-    assert main(["train", f"--config=configs/{name}.py", *flags, f"--workdir={tmp_path}"]) == 0
+    assert (
+        main(["train", f"--config={ROOT}/configs/{name}.py", *flags, f"--workdir={tmp_path}"]) == 0
+    )
     assert (tmp_path / "results.csv").read_text().count(f"\n{level},") == 2
 
 
@@ -103,6 +105,15 @@ def test_bad_input_gets_one_line(arguments, message, finished_run, capsys, monke
     assert error.startswith("error: ")
     assert error.count("\n") == 1
     assert message in error
+
+
+def test_running_out_of_memory_names_the_settings_that_save_it(monkeypatch, capsys):
+    def fit(*_):
+        raise RuntimeError("RESOURCE_EXHAUSTED: Out of memory allocating 9 bytes.")
+
+    monkeypatch.setattr("statebench_jax.fitting.fit", fit)
+    assert main(["train", "--config=hybrid"]) == 1
+    assert "--config.train.accumulation" in capsys.readouterr().err
 
 
 def test_a_batch_that_the_devices_do_not_divide_gets_flags_that_work():

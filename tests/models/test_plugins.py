@@ -61,6 +61,15 @@ def test_a_sound_mixer_passes(mixer):
     assert sb.check_mixer(mixer, NARROW) is None
 
 
+def test_a_leak_at_chosen_places_is_caught():
+    class Ahead(BUILT_IN["attention"]):
+        def __call__(self, x, state, ids, places=None):
+            return super().__call__(x, state, ids, None if places is None else places + 1)
+
+    with pytest.raises(sb.StateBenchError, match="at chosen places"):
+        sb.check_mixer(Ahead, NARROW)
+
+
 def test_a_leaky_mixer_never_trains(tmp_path):
     config = quick_config({"model.layers": [faulty(lambda f, x, s, i, _: f(x[:, ::-1], s, i))]})
     with pytest.raises(sb.StateBenchError, match="not causal"):
