@@ -4,6 +4,7 @@ import ast
 import contextlib
 import hashlib
 import io
+import re
 import sys
 import tokenize
 import traceback
@@ -53,9 +54,13 @@ def reporting_errors(what: str, path: Path | None = None) -> Iterator[None]:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [frame.lineno for frame in frames if path and frame.filename == str(path.resolve())]
         place = f", line {lines[-1]}" if lines else ""
-        # ml_collections puts its "Did you mean" on a second line.
-        hint = "".join(f" {line}" for line in str(error).splitlines()[1:] if "Did you mean" in line)
-        raise StateBenchError(f"{what}{place}: {describe(error)}{hint}") from error
+        cause = describe(error)
+        # ml_collections lists the whole section between a mistyped key and its suggestion.
+        if key := re.search(r'Key "(\w+)" does not exist', cause):
+            nearest = re.search(r'Did you mean "(\w+)"', str(error))
+            cause = f"unknown config key '{key[1]}'."
+            cause += f" Did you mean '{nearest[1]}'?" if nearest else ""
+        raise StateBenchError(f"{what}{place}: {cause}") from error
 
 
 def without_comments(source: str) -> str:

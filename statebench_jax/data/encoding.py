@@ -73,7 +73,8 @@ class Encoder:
         text = self.tokenizer.decode(tokens).strip()
         if not self._closed_values:
             return text
-        return text[:-1].rstrip() if text.endswith(";") else text + "…"
+        value, closed, _ = text.partition(";")  # one token may hold the ";" and what follows it
+        return value.rstrip() if closed else text + "…"
 
     def _piece(
         self, lead: int, trail: int, kind: int, target: int, argument: int

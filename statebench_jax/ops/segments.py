@@ -7,7 +7,7 @@ from jaxtyping import Array, Bool, Int
 
 def _latest_ids(segment_ids: Int[Array, "B T"], previous: Int[Array, " B"]) -> Int[Array, "B T+1"]:
     """The last id that is not padding, before each token and after the final one."""
-    ids = jnp.concatenate([previous[:, None].astype(segment_ids.dtype), segment_ids], axis=1)
+    ids = jnp.concatenate([previous[:, None], segment_ids], axis=1)
     latest = jax.lax.cummax(jnp.where(ids != 0, jnp.arange(ids.shape[1]), 0), axis=1)
     return jnp.take_along_axis(ids, latest, axis=1)
 
@@ -23,7 +23,7 @@ def segment_starts(
     Ids `1 1 0 1 2 2` give `F F F F T F`.
     """
     if previous is None:
-        previous = jnp.zeros(segment_ids.shape[0], segment_ids.dtype)
+        previous = jnp.zeros(segment_ids.shape[0], int)
     before = _latest_ids(segment_ids, previous)[:, :-1]
     return (segment_ids != 0) & (before != 0) & (segment_ids != before)
 

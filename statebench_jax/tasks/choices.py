@@ -88,21 +88,26 @@ def _near_misses(
 
 
 def _two_variables(rng: np.random.Generator, program: Program, answer: Values) -> list[Values]:
-    """The one rearrangement, and three states with one or both values changed."""
+    """The one rearrangement, and three states that each change one value or both, at even odds."""
     increments = np.unique(program.argument[program.kind == Kind.INCREMENT])
     literals = np.unique(program.argument[program.kind == Kind.LITERAL])
     shifts = np.concatenate([increments, -increments])
-    sources = [
-        [np.union1d((value + shifts) % VALUES, [value]) for value in answer],
-        [np.union1d(literals, [value]) for value in answer],
-        [np.arange(VALUES)] * 2,
-    ]
     wrong = [answer[::-1]]
-    for first, second in sources:
-        for index in rng.permutation(len(first) * len(second)):
-            candidate = (int(first[index // len(second)]), int(second[index % len(second)]))
-            if candidate != answer and candidate not in wrong:
-                wrong.append(candidate)
-            if len(wrong) == _WRONG:
-                return wrong
+    for sources in (
+        [(value + shifts) % VALUES for value in answer],
+        [literals] * 2,
+        [np.arange(VALUES)] * 2,
+    ):
+        others = [
+            np.setdiff1d(source, [value]).tolist()
+            for source, value in zip(sources, answer, strict=True)
+        ]
+        one = [(a, answer[1]) for a in others[0]] + [(answer[0], b) for b in others[1]]
+        both = [pair for pair in itertools.product(*others) if pair not in wrong]
+        pools = [[pair for pair in one if pair not in wrong], both]
+        while len(wrong) < _WRONG and (pools := [pool for pool in pools if pool]):
+            pool = pools[rng.integers(len(pools))]
+            wrong.append(pool.pop(rng.integers(len(pool))))
+        if len(wrong) == _WRONG:
+            break
     return wrong

@@ -91,7 +91,7 @@ def test_a_config_saved_on_windows_reads_like_a_clean_one(tmp_path, encoding):
         ("def get_config():\n  pass", "returned NoneType"),
         (
             "import statebench_jax as sb\ndef get_config():\n  sb.get_config().train.stpes = 1",
-            'line 3: AttributeError.*Did you mean "steps"',
+            "line 3: unknown config key 'stpes'. Did you mean 'steps'",
         ),
     ],
 )
