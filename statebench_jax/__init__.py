@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from statebench_jax.runs import Run as Run
     from statebench_jax.runs import evaluate as evaluate
     from statebench_jax.runs import load as load
+    from statebench_jax.studies.planning import plan as plan
 
 __version__ = "0.1.0"
 
@@ -33,6 +34,7 @@ _HOMES = {
     "get_config": "config",
     "load": "runs",
     "mixer_from_step": "models.mixer",
+    "plan": "studies.planning",
 }
 _MODULES = ("config", "errors", "ops", "tasks", "train")
 __all__ = list(_HOMES)

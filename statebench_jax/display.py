@@ -8,9 +8,17 @@ from typing import Self
 import rich.console
 import rich.progress
 
+_quiet = False
+
+
+def set_quiet(quiet: bool) -> None:
+    global _quiet
+    _quiet = quiet
+
 
 def say(text: str) -> None:
-    print(text, flush=True)
+    if not _quiet:
+        print(text, flush=True)
 
 
 class Progress:
@@ -20,7 +28,7 @@ class Progress:
         self._label, self._total, self._done = label, total, done
         self._bar: rich.progress.Progress | None = None
         self.restart()
-        if sys.stdout.isatty():
+        if sys.stdout.isatty() and not _quiet:
             self._bar = rich.progress.Progress(
                 rich.progress.TextColumn(label, markup=False),
                 rich.progress.BarColumn(),

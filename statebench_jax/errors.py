@@ -14,7 +14,7 @@ class StateBenchWarning(UserWarning):
 
 
 class Interrupted(KeyboardInterrupt):
-    """A signal stopped training, after a checkpoint was saved."""
+    """A signal stopped the job, after its work was saved."""
 
     def __init__(self, message: str, signal_number: int):
         super().__init__(message)

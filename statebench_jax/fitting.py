@@ -1,21 +1,22 @@
 """From a config to a trained run: check everything, then start or resume."""
 
 import dataclasses
+import os
 
+import jax
 from ml_collections import ConfigDict
 
-from statebench_jax import ops, sharding
+from statebench_jax import compile_cache, hosts, sharding
 from statebench_jax.config import Settings, flatten, get_config, replace
 from statebench_jax.data.encoding import Encoder
-from statebench_jax.data.packing import Packer, fit_row_length
-from statebench_jax.data.tokenizers import load_tokenizer, read_tokenizer
+from statebench_jax.data.packing import Packer, derive_sizes
+from statebench_jax.data.tokenizers import Tokenizer, load_tokenizer, read_tokenizer
 from statebench_jax.display import say
-from statebench_jax.errors import StateBenchError
+from statebench_jax.errors import warn
 from statebench_jax.models.check import check_mixer
-from statebench_jax.models.mixer import compute_dtype
 from statebench_jax.models.plugins import build_model, resolve_layers
 from statebench_jax.runs import Folder, Run, weights_from
-from statebench_jax.storage import files
+from statebench_jax.storage import lock, paths
 from statebench_jax.storage.folder import DERIVED_KEYS, RunFolder, RunRecord, with_derived
 from statebench_jax.tasks import get_format
 from statebench_jax.training import checkpoints
@@ -32,32 +33,39 @@ def fit(config: ConfigDict | str, workdir: Folder | None = None) -> Run:
     names, plugins = resolve_layers(values.get("model.layers", Settings().model.layers))
     settings = replace(Settings(), {**values, "model.layers": names})
     mesh = sharding.make_mesh(settings.mesh)
+    hosts.check_same("settings", dataclasses.replace(settings, compile_cache=""))
     sharding.check_batch(settings, mesh)
+    compile_cache.enable(settings.compile_cache)
 
     # All that can be refused is refused before the folder is touched.
     derived = tuple(key for key in DERIVED_KEYS if not flatten(settings)[key])
     wanted = RunRecord(settings, {name: p.record() for name, p in plugins.items()}, derived)
-    folder = RunFolder.default(wanted) if workdir is None else RunFolder(workdir)
-    stored = folder.continued_by(wanted)
-    text_format = get_format(settings.task.format)
-    if stored and folder.tokenizer.exists():
-        encoder = Encoder(read_tokenizer(folder.tokenizer), text_format)
-    else:
-        encoder = Encoder(load_tokenizer(settings.data.tokenizer, text_format), text_format)
-    settings = _derive(with_derived(settings, stored) if stored else settings, encoder)
+    if workdir is None:
+        workdir = hosts.on_leader(lambda: os.fspath(RunFolder.default(wanted).path))
+    folder = RunFolder(workdir)
+    stored = hosts.on_leader(lambda: folder.continued_by(wanted))
+    tokenizer = hosts.on_leader(lambda: _find_tokenizer(settings, folder, stored))
+    encoder = Encoder(tokenizer, get_format(settings.task.format))
+    settings = derive_sizes(with_derived(settings, stored) if stored else settings, encoder)
+    packer = Packer(settings, encoder)
+    sharding.check_rows([packer.row_length(0), settings.data.row_length], mesh)
+    trainer = Trainer(settings, build_model(settings.model, plugins), mesh)
     for name, plugin in plugins.items():
         check_mixer(plugin.mixer, settings.model, name)
         say(f"mixer       {name} is causal, streams, and respects padding and documents")
-    trainer = Trainer(settings, build_model(settings.model, plugins), mesh)
-    packer = Packer(settings, encoder)
 
-    with files.locked(folder.path):
-        stored = folder.continued_by(wanted)  # again: another job may have been here meanwhile
+    def record(step: int) -> None:
+        folder.write(_updated(stored, wanted, settings, step))
+        if not folder.tokenizer.exists():
+            paths.write_whole(folder.tokenizer, encoder.tokenizer.to_json())
+
+    with hosts.leader_enters(lambda: lock.locked(folder.path)):
+        hosts.check_shared(folder.path)
+        # Again, since another job may have been here meanwhile.
+        stored = hosts.on_leader(lambda: folder.continued_by(wanted))
         _introduce(trainer, packer, folder)
         restored = checkpoints.restore(folder.checkpoints, trainer.abstract_state.items())
-        folder.write(_updated(stored, wanted, settings, restored.step if restored else 0))
-        if not folder.tokenizer.exists():
-            files.write_whole(folder.tokenizer, encoder.tokenizer.to_json())
+        hosts.on_leader(lambda: record(restored.step if restored else 0))
         state = TrainState.from_items(restored.items) if restored else trainer.init()
         if restored and restored.step >= settings.train.steps:
             say(f"Training is finished already, at step {restored.step}.")
@@ -69,19 +77,10 @@ def fit(config: ConfigDict | str, workdir: Folder | None = None) -> Run:
     return Run(folder.path, settings, trainer.model, weights, encoder, mesh)
 
 
-def _derive(settings: Settings, encoder: Encoder) -> Settings:
-    """Fill in the row length and the vocabulary's size, which follow from the tokenizer."""
-    needed, given = encoder.tokenizer.size, settings.model.vocab_size
-    if 0 < given < needed:
-        raise StateBenchError(
-            f"model.vocab_size is {given}, but the tokenizer has {needed} tokens. "
-            "Use --config.model.vocab_size=0 to fit it."
-        )
-    vocabulary = given or -(-needed // 128) * 128
-    return replace(
-        settings,
-        {"model.vocab_size": vocabulary, "data.row_length": fit_row_length(settings, encoder)},
-    )
+def _find_tokenizer(settings: Settings, folder: RunFolder, stored: RunRecord | None) -> Tokenizer:
+    if stored and folder.tokenizer.exists():
+        return read_tokenizer(folder.tokenizer)
+    return load_tokenizer(settings.data.tokenizer, get_format(settings.task.format))
 
 
 def _updated(
@@ -99,9 +98,10 @@ def _updated(
 
 def _introduce(trainer: Trainer, packer: Packer, folder: RunFolder) -> None:
     settings, mesh = trainer.settings, trainer.mesh
-    task, model = settings.task, settings.model
-    axes = ", ".join(f"{axis}={mesh.shape[axis]}" for axis in sharding.TABLE["batch"])
-    method = ops.resolve_method(model.delta_method)
+    task, model = settings.task, trainer.model.config
+    devices = sharding.describe_devices(list(mesh.devices.flat))
+    if hosts.several():
+        devices += f" in {jax.process_count()} processes"
     steps = settings.train.steps
     short = min(steps, task.short_steps) if task.longest(0) < task.max_assignments else 0
     stages = [
@@ -111,14 +111,18 @@ def _introduce(trainer: Trainer, packer: Packer, folder: RunFolder) -> None:
         if count
     ]
     lines = {
-        "devices": f"{sharding.describe_devices(list(mesh.devices.flat))} ({axes}), "
-        f"{compute_dtype(model).name}",
+        "devices": f"{devices} ({sharding.describe_mesh(mesh)}), {model.dtype}",
         "model": f"{settings.name} ({', '.join(model.layers)}), "
         f"{trainer.model.count_params():,} parameters",
-        "delta rule": method if "gdn" in model.layers else f"{method} (no gdn layer here)",
+        "delta rule": model.delta_method + " (no gdn layer here)" * ("gdn" not in model.layers),
+        "attention": model.attention_kernel * ("attention" in model.layers),
         "task": f"{task.level}, {task.variables} variables",
         "steps": "; then ".join(stages) or "none",
         "run folder": str(folder.path),
     }
     for label, text in lines.items():
-        say(f"{label:<11} {text}")
+        if text:
+            say(f"{label:<11} {text}")
+    for name, heads in (("gdn", model.gdn_heads), ("attention", model.attention_heads)):
+        if name in model.layers and heads % mesh.shape["tensor"] and hosts.is_leader():
+            warn(f"mesh.tensor does not divide the {heads} {name} heads, so each device runs all.")

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from jax.sharding import Mesh
 
-from statebench_jax import sharding
+from statebench_jax import compile_cache, hosts, sharding
 from statebench_jax.config import FIELDS, Settings, coerce, replace
+from statebench_jax.config.schema import ARITHMETIC_KEYS
 from statebench_jax.data.encoding import Encoder
 from statebench_jax.data.packing import task_cell
 from statebench_jax.data.tokenizers import read_tokenizer
@@ -18,7 +19,7 @@ from statebench_jax.models.plugins import build_model, restore_plugin
 from statebench_jax.models.stack import Params, Stack
 from statebench_jax.scoring.loop import Results, score_cells, warn_unfamiliar
 from statebench_jax.scoring.scorer import ModelScorer, Question, Weights
-from statebench_jax.storage import files
+from statebench_jax.storage import files, paths
 from statebench_jax.storage.folder import RunFolder, source_difference
 from statebench_jax.storage.metrics import read_metrics
 from statebench_jax.tasks import compose, final_state, get_format
@@ -69,7 +70,7 @@ class Run:
     @property
     def metrics(self) -> list[files.Record]:
         """The lines of `metrics.jsonl`."""
-        return read_metrics(files.folder_path(self.workdir))
+        return read_metrics(paths.folder_path(self.workdir))
 
     def scorer(self) -> ModelScorer:
         return ModelScorer(self.settings, self.model, self.weights, self.encoder, self.mesh)
@@ -103,18 +104,21 @@ def load(workdir: Folder, overrides: Mapping[str, Any] | None = None) -> Run:
     `overrides` may change, by dotted key, the settings that do not affect the weights.
     """
     folder = RunFolder(workdir)
-    record = folder.read()
-    # The mesh that it trained on says nothing about this machine.
-    settings = replace(dataclasses.replace(record.settings, mesh=Settings().mesh), overrides or {})
+    record = hosts.on_leader(folder.read)
+    # The mesh and the kernel that it trained with say nothing about this machine.
+    here = {"model.attention_kernel": "auto", "compile_cache": "auto", **(overrides or {})}
+    settings = replace(dataclasses.replace(record.settings, mesh=Settings().mesh), here)
     for key in overrides or {}:
-        if not FIELDS[key].metadata.get("free"):
+        if not FIELDS[key].metadata.get("free") and key not in ARITHMETIC_KEYS:
             raise StateBenchError(f"{key} was fixed when this run was trained, and cannot change.")
 
     plugins = {name: restore_plugin(name, stored) for name, stored in record.plugins.items()}
     for name, plugin in plugins.items():
         if lines := source_difference(name, record.plugins[name], plugin.record()):
             raise StateBenchError("\n".join([f"{folder.path} has another mixer {name}:", *lines]))
-    model, mesh = build_model(settings.model, plugins), sharding.make_mesh(settings.mesh)
+    mesh = sharding.make_mesh(settings.mesh)
+    compile_cache.enable(settings.compile_cache)
+    model = build_model(settings.model, plugins)
     wanted = Trainer(settings, model, mesh).abstract_state.items()["weights"]
     restored = checkpoints.restore(folder.checkpoints, {"weights": wanted})
     if restored is None:
@@ -167,13 +171,14 @@ def evaluate(
         task_cell(task, config.filler, n): long_count if n > config.long_after else config.count
         for n in config.lengths
     }
-    shards = sharding.row_shards(run.mesh)
+    shards = sharding.shards(run.mesh, "batch")
     return score_cells(
         run.scorer(),
         counts,
         seed=config.seed,
+        recheck=config.recheck,
         batch_size=-(-config.batch_size // shards) * shards,
-        out=files.folder_path(run.workdir if out is None else out),
+        out=paths.folder_path(run.workdir if out is None else out),
         title=f"{settings.name}, after {run.step:,} steps on {run.settings.task.level}",
         trained=(task.min_assignments, task.longest(run.step - 1)) if run.step else None,
     )

@@ -1,20 +1,29 @@
 """The device mesh, and the one table from logical axes to its axes."""
 
+import contextlib
 import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import flax.linen as nn
 import jax
-from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+import numpy as np
+from jax.experimental import mesh_utils
+from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, PyTree
 
+from statebench_jax import hosts
 from statebench_jax.config import Settings, schema
 from statebench_jax.errors import StateBenchError, describe
 
+AnyMesh = Mesh | AbstractMesh
+
 AXES = ("data", "fsdp", "tensor", "sequence")
+_AUTO = (AxisType.Auto,) * len(AXES)
 
 TABLE: dict[str | None, tuple[str, ...]] = {
     "batch": ("data", "fsdp"),
+    "tokens": ("sequence",),
     "embed": ("fsdp",),
     "heads": ("tensor",),
     "mlp": ("tensor",),
@@ -58,51 +67,85 @@ def mesh_shape(config: schema.Mesh, devices: int) -> dict[str, int]:
         problem = "has more than one axis of -1"
     elif math.prod(sizes.values()) != devices:
         problem = f"does not fit the {devices} device{'s' * (devices > 1)} here"
-    elif sizes["tensor"] != 1 or sizes["sequence"] != 1:
-        problem = "splits tensor or sequence, and only data and fsdp are supported"
     else:
         return sizes
-    fsdp = math.gcd(max(sizes["fsdp"], 1), devices)
-    fix = {"data": devices // fsdp, "fsdp": fsdp}
-    fix |= {axis: 1 for axis in ("tensor", "sequence") if getattr(config, axis) != 1}
+    fix, left = {}, devices
+    for axis in AXES[1:]:
+        fix[axis] = math.gcd(max(sizes[axis], 1), left)
+        left //= fix[axis]
+    fix = {"data": left} | {a: size for a, size in fix.items() if getattr(config, a) != 1}
     flags = " ".join(f"--config.mesh.{axis}={size}" for axis, size in fix.items())
     raise StateBenchError(f"the mesh ({given}) {problem}. Use {flags}")
 
 
 def make_mesh(config: schema.Mesh) -> Mesh:
     """A mesh over every device. One device is a mesh of one."""
-    shape = mesh_shape(config, len(find_devices(config.platform)))
-    return jax.make_mesh(tuple(shape.values()), AXES, axis_types=(AxisType.Auto,) * len(AXES))
+    devices = find_devices(config.platform)
+    hosts.check_joined()
+    return mesh_over(devices, mesh_shape(config, len(devices)))
 
 
-def row_shards(mesh: Mesh) -> int:
-    """Into how many parts a batch is split."""
-    return math.prod(mesh.shape[axis] for axis in TABLE["batch"])
+def mesh_over(devices: list[jax.Device], shape: Mapping[str, int]) -> Mesh:
+    sizes = tuple(shape[axis] for axis in AXES)
+    if devices[0].platform == "tpu":  # this follows the links between chips
+        grid = mesh_utils.create_device_mesh(sizes, devices, allow_split_physical_axes=True)
+    else:  # the last axes talk most, and stay within a host
+        grid = np.reshape(sorted(devices, key=lambda d: (d.process_index, d.id)), sizes)
+    return Mesh(grid, AXES, axis_types=_AUTO)
 
 
-def check_batch(settings: Settings, mesh: Mesh) -> None:
+def abstract_mesh(shape: Mapping[str, int]) -> AbstractMesh:
+    """A mesh with no devices, to lower for."""
+    return AbstractMesh(tuple(shape[axis] for axis in AXES), AXES, axis_types=_AUTO)
+
+
+def using(mesh: AnyMesh) -> contextlib.AbstractContextManager[Any]:
+    return jax.set_mesh(mesh) if isinstance(mesh, Mesh) else jax.sharding.use_abstract_mesh(mesh)
+
+
+def describe_mesh(mesh: AnyMesh) -> str:
+    return ", ".join(f"{axis}={size}" for axis, size in mesh.shape.items())
+
+
+def shards(mesh: AnyMesh, logical_axis: str | None) -> int:
+    """Into how many parts the mesh splits that axis."""
+    return math.prod(mesh.shape.get(axis, 1) for axis in TABLE[logical_axis])
+
+
+def check_batch(settings: Settings, mesh: AnyMesh) -> None:
     batch, accumulation = settings.train.batch_size, settings.train.accumulation
-    shards = row_shards(mesh)
-    unit = shards * accumulation
+    parts = shards(mesh, "batch")
+    unit = parts * accumulation
     if batch % unit == 0:
         return
-    divisors = f"the {shards} device{'s' * (shards > 1)} on mesh axes data × fsdp"
+    divisors = f"the {parts} device{'s' * (parts > 1)} on mesh axes data × fsdp"
     if accumulation > 1:
         divisors += f", times train.accumulation={accumulation},"
     below = batch // unit * unit
     fixes = [f"--config.train.batch_size={size}" for size in (below, below + unit) if size]
-    if batch % shards == 0:
-        fixes.append(f"--config.train.accumulation={math.gcd(accumulation, batch // shards)}")
+    if batch % parts == 0:
+        fixes.append(f"--config.train.accumulation={math.gcd(accumulation, batch // parts)}")
     raise StateBenchError(
         f"train.batch_size is {batch}, which {divisors} do not divide. Use {' or '.join(fixes)}"
     )
 
 
-def named(mesh: Mesh, *logical_axes: str | None) -> NamedSharding:
+def check_rows(row_lengths: Iterable[int], mesh: AnyMesh) -> None:
+    parts, common = shards(mesh, "tokens"), math.gcd(*row_lengths)
+    if common % parts:
+        fitting = math.gcd(parts, common)
+        raise StateBenchError(
+            f"mesh.sequence is {parts}, which does not divide rows of {common} tokens. Use "
+            f"--config.mesh.sequence={fitting} "
+            f"--config.mesh.tensor={mesh.shape['tensor'] * parts // fitting}"
+        )
+
+
+def named(mesh: AnyMesh, *logical_axes: str | None) -> NamedSharding:
     return NamedSharding(mesh, PartitionSpec(*(TABLE[axis] or None for axis in logical_axes)))
 
 
-def param_shardings(mesh: Mesh, boxed: PyTree[Any]) -> PyTree[NamedSharding]:
+def param_shardings(mesh: AnyMesh, boxed: PyTree[Any]) -> PyTree[NamedSharding]:
     """Where each parameter lives. An axis that the mesh does not divide is left whole."""
 
     def place(leaf: Any) -> NamedSharding:
@@ -110,21 +153,56 @@ def param_shardings(mesh: Mesh, boxed: PyTree[Any]) -> PyTree[NamedSharding]:
             shape, axes = leaf.value.shape, leaf.names
         else:  # a plug-in's matrices need no annotation to be split
             shape, axes = leaf.shape, ("embed",) if leaf.ndim > 1 else ()
-        fitting = [
-            axis
-            if axis in TABLE and size % math.prod(mesh.shape[a] for a in TABLE[axis]) == 0
-            else None
-            for size, axis in zip(shape, axes, strict=False)
-        ]
-        return named(mesh, *fitting)
+        return fitted(mesh, shape, axes)
 
     return jax.tree.map(place, boxed, is_leaf=lambda leaf: isinstance(leaf, nn.Partitioned))
 
 
-def split_rows(x: Array) -> Array:
-    """Inside `jax.set_mesh`, keep an activation split by its first axis, the batch."""
+def fitted(mesh: AnyMesh, shape: Sequence[int], axes: Sequence[str | None]) -> NamedSharding:
+    pairs = zip(shape, axes, strict=False)
+    return named(mesh, *(a if a in TABLE and n % shards(mesh, a) == 0 else None for n, a in pairs))
+
+
+def held_bytes(tree: PyTree[jax.ShapeDtypeStruct]) -> int:
+    """What one device holds of arrays that carry their shardings."""
+    return sum(
+        math.prod(x.sharding.shard_shape(x.shape)) * x.dtype.itemsize for x in jax.tree.leaves(tree)
+    )
+
+
+def _current_mesh() -> AbstractMesh | None:
     mesh = jax.sharding.get_abstract_mesh()
-    axes = TABLE["batch"]
-    if not set(axes) <= set(mesh.axis_names) or x.shape[0] % math.prod(mesh.shape[a] for a in axes):
+    # On a mesh of one there is nothing to split, and a sum over one device would still copy.
+    return mesh if mesh.axis_names == AXES and mesh.size > 1 and not mesh.manual_axes else None
+
+
+def constrain(x: Array, axes: str) -> Array:
+    """Inside `using`, split `x` by its logical axes, as in "batch tokens _". `_` is whole."""
+    mesh = _current_mesh()
+    if mesh is None:
         return x
-    return jax.lax.with_sharding_constraint(x, PartitionSpec(axes))
+    return jax.lax.with_sharding_constraint(x, fitted(mesh, x.shape, axes.split()).spec)
+
+
+class Layout:
+    """How the current mesh splits logical axes of these sizes. One it does not divide is whole."""
+
+    def __init__(self, **sizes: int):
+        self._mesh = mesh = _current_mesh()
+        self.parts = {
+            axis: shards(mesh, axis) if mesh and size % shards(mesh, axis) == 0 else 1
+            for axis, size in sizes.items()
+        }
+        self.sequence = TABLE["tokens"][0] if self.parts.get("tokens", 1) > 1 else None
+
+    def per_device(self, function: Callable[..., Any], inputs: Any, outputs: Any) -> Any:
+        """`function` under `jax.shard_map`. `inputs` and `outputs` hold each array's axes."""
+        if self._mesh is None:
+            return function
+
+        def spec(axes: str) -> PartitionSpec:
+            split = (TABLE[a] if self.parts.get(a, 1) > 1 else None for a in axes.split())
+            return PartitionSpec(*split)
+
+        in_specs, out_specs = jax.tree.map(spec, (inputs, outputs))
+        return jax.shard_map(function, in_specs=in_specs, out_specs=out_specs, check_vma=False)

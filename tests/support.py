@@ -43,12 +43,16 @@ def quick_flags(changes=None):
     return ["--config=hybrid", *(f"--config.{key}={value}" for key, value in values.items())]
 
 
-def start(*arguments, devices=1, **options):
-    """`python -m statebench_jax ARGUMENTS` in a process group of its own."""
+def start(*arguments, **options):
+    return start_python("statebench_jax", *arguments, **options)
+
+
+def start_python(module, *arguments, devices=1, environment=None, **options):
+    """`python -m MODULE ARGUMENTS` in a process group of its own."""
     flags = f"{os.environ['XLA_FLAGS']} --xla_force_host_platform_device_count={devices}"
     return subprocess.Popen(
-        [sys.executable, "-m", "statebench_jax", *map(str, arguments)],
-        env={**os.environ, "XLA_FLAGS": flags, "PYTHONPATH": str(ROOT)},
+        [sys.executable, "-m", module, *map(str, arguments)],
+        env={**os.environ, "XLA_FLAGS": flags, "PYTHONPATH": str(ROOT), **(environment or {})},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

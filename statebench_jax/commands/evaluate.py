@@ -4,7 +4,9 @@ import argparse
 from typing import TYPE_CHECKING
 
 import statebench_jax as sb
+from statebench_jax.commands import cluster
 from statebench_jax.commands.flags import Parser
+from statebench_jax.display import say
 from statebench_jax.errors import StateBenchError
 
 if TYPE_CHECKING:
@@ -22,6 +24,7 @@ def add_flags(parser: Parser) -> None:
     parser.flag("--filler", "SHARE", "the share of lines that are filler, 0 to 0.95")
     parser.flag("--seed", "N", "another stream of test rows")
     parser.flag("--out", "DIR", "where the results go (default: the run folder)")
+    cluster.add_flags(parser)
     parser.epilog = (
         "What is left out follows the run's config. --config.KEY=VALUE changes a setting\n"
         "that does not affect the weights, such as eval.batch_size or mesh.fsdp."
@@ -33,11 +36,11 @@ def run(flags: argparse.Namespace, overrides: dict[str, str]) -> None:
     workdir = options.pop("workdir")
     if not workdir:
         raise StateBenchError("evaluate needs a run folder, as in --workdir=runs/NAME")
-    loaded = sb.load(workdir, overrides)
-    planned = loaded.settings.train.steps
-    print(f"{loaded.settings.name}, at step {loaded.step} of {planned}", flush=True)
-    show(sb.evaluate(loaded, **options))
+    with cluster.joined(flags):
+        loaded = sb.load(workdir, overrides)
+        say(f"{loaded.settings.name}, at step {loaded.step} of {loaded.settings.train.steps}")
+        show(sb.evaluate(loaded, **options))
 
 
 def show(results: "Results") -> None:
-    print(f"\n{results}\n\ntable  {results.table_path}\nplot   {results.plot_path}")
+    say(f"\n{results}\n\ntable  {results.table_path}\nplot   {results.plot_path}")

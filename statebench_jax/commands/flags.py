@@ -26,6 +26,10 @@ class Parser(argparse.ArgumentParser):
         self._flags.append(name)
         self.add_argument(name, metavar=metavar, help=text)
 
+    def switch(self, name: str, text: str) -> None:
+        self._flags.append(name)
+        self.add_argument(name, action="store_true", help=text)
+
     def error(self, message: str) -> NoReturn:
         raise StateBenchError(f"{message}. See --help.")
 

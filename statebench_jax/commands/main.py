@@ -16,6 +16,7 @@ from statebench_jax.errors import Interrupted, StateBenchError, StateBenchWarnin
 VERBS = {
     "train": "Train or resume a model, then evaluate it and plot the result.",
     "evaluate": "Score a trained run on generated programs.",
+    "plan": "Find a mesh, memory and FLOPs for a config on hardware that is not here.",
 }
 
 
@@ -43,6 +44,7 @@ def run_verb(verb: str, arguments: Sequence[str], program: str) -> int:
         command.add_flags(parser)
         flags, overrides = parser.parse(arguments)
         keep_freed_memory()
+        sys.unraisablehook = _ignore_abandoned_reads
         with warnings.catch_warnings():
             _show_warnings_plainly()
             command.run(flags, overrides)
@@ -84,3 +86,9 @@ def _show_warnings_plainly() -> None:
         sys.stderr.write(text)
 
     warnings.showwarning = show  # type: ignore[assignment]
+
+
+def _ignore_abandoned_reads(unraisable: "sys.UnraisableHookArgs") -> None:
+    """When one read of a damaged checkpoint fails, the others finish with nobody waiting."""
+    if str(unraisable.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(unraisable)

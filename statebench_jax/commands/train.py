@@ -3,6 +3,7 @@
 import argparse
 
 import statebench_jax as sb
+from statebench_jax.commands import cluster
 from statebench_jax.commands.evaluate import show
 from statebench_jax.commands.flags import Parser
 from statebench_jax.errors import StateBenchError
@@ -15,7 +16,8 @@ def add_flags(parser: Parser) -> None:
         "a config file, or a shipped one by name, such as hybrid, gdn or transformer_rope; "
         "SIZE is tiny (the default), small or paper",
     )
-    parser.flag("--workdir", "DIR", "the run folder (default: under runs/, named from the config)")
+    parser.flag("--workdir", "DIR", "the run folder, or a gs:// path (default: under runs/)")
+    cluster.add_flags(parser)
     parser.epilog = (
         "--config.KEY=VALUE changes a setting; docs/configs.md lists them. For example:\n"
         "  --config.task.level=general-finite   (or r-trivial, aperiodic, soluble)\n"
@@ -27,6 +29,7 @@ def run(flags: argparse.Namespace, overrides: dict[str, str]) -> None:
     if not flags.config:
         raise StateBenchError("train needs a config, as in --config=hybrid")
     config = sb.get_config(flags.config, overrides)
-    trained = sb.fit(config, flags.workdir)
-    if trained.settings.eval.lengths:
-        show(sb.evaluate(trained))
+    with cluster.joined(flags):
+        trained = sb.fit(config, flags.workdir)
+        if trained.settings.eval.lengths:
+            show(sb.evaluate(trained))

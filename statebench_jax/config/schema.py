@@ -11,6 +11,8 @@ from typing import Any, Literal
 from statebench_jax.tasks.sampler import MAX_ASSIGNMENTS, MAX_VARIABLES
 
 TEST_LENGTHS = (*(2**power for power in range(3, 16)), 64_000)
+# Fixed for training, but a finished model can be scored in any arithmetic.
+ARITHMETIC_KEYS = ("model.dtype", "model.precision")
 
 
 def setting(
@@ -73,6 +75,11 @@ class Model:
         "auto", free=True
     )
     chunk_size: int = setting(0, 0, 1024, free=True)
+    attention_kernel: Literal["auto", "blockwise", "splash", "splash-interpreted", "cudnn"] = (
+        setting("auto", free=True)
+    )
+    attention_block: int = setting(0, 0, 8192, free=True)
+    precision: Literal["default", "high", "highest"] = "default"
     remat: bool = setting(False, free=True)
 
 
@@ -90,7 +97,9 @@ class Train:
     clip_norm: float = setting(1.0, 1e-6)
     z_loss: float = setting(1e-5, 0)
     accumulation: int = setting(1, 1, free=True)
+    loss_blocks: int = setting(0, 0, free=True)
     log_every: int = setting(50, 1, free=True)
+    profile_steps: int = setting(0, 0, 1000, free=True)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,6 +118,7 @@ class Eval:
     seed: int = setting(2611, 0, 2**32 - 1, free=True)
     batch_size: int = setting(8, 1, free=True)
     segment: int = setting(512, 1, free=True)
+    recheck: int = setting(4, 0, free=True)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -126,6 +136,7 @@ class Settings:
 
     name: str = setting("model", free=True)
     seed: int = setting(0, 0, 2**32 - 1)
+    compile_cache: str = setting("auto", free=True)
     task: Task = Task()
     data: Data = Data()
     model: Model = Model()

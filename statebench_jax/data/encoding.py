@@ -7,7 +7,7 @@ from jaxtyping import Bool, Int
 
 from statebench_jax.data.tokenizers import CompactTokenizer, Span, Tokenizer
 from statebench_jax.errors import StateBenchError
-from statebench_jax.tasks import LEVELS, VALUES, Cell, Document, Format, Kind
+from statebench_jax.tasks import LEVELS, VALUES, Bundle, Cell, Document, Format, Kind
 from statebench_jax.tasks.examples import draw_training_document
 
 # What stands before and after a line. Most tokenizers join a space to the word after it and a
@@ -44,9 +44,8 @@ class Encoder:
         self._pool = np.zeros(0, np.int32)  # each entry is 2 × token + is_value
 
         # Where "3" could go on to "37", a value is not settled until its ";" comes.
-        self._closed_values = False
-        if self._longest_value() > 1:
-            self._closed_values = True
+        self._closed_values = False  # which `_longest_value` reads
+        self._closed_values = self._longest_value() > 1
         self.max_value_tokens = self._longest_value()
         self._check_distinguishes()
         self.uses_table = all(map(self._table_is_right, self._samples()))
@@ -59,6 +58,21 @@ class Encoder:
 
     def encode(self, document: Document) -> Encoded:
         return self._look_up(document) if self.uses_table else self._tokenize(document)
+
+    def encode_bundle(
+        self, bundle: Bundle
+    ) -> tuple[Int[np.ndarray, " T"], Bool[np.ndarray, " T"], Int[np.ndarray, " P"]]:
+        """Tokens, with the tokenizer's end after each document; the values; and each one's size."""
+        if self.uses_table:
+            entries, line_ends = self._entries(self._codes(bundle))
+            ends = line_ends[bundle.ends - 1]
+        else:
+            each = list(map(self._tokenize, bundle.documents()))
+            entries = np.concatenate([2 * tokens + is_value for tokens, is_value, _ in each])
+            ends = np.cumsum([len(encoded.tokens) for encoded in each])
+        end = 2 * np.array(self.tokenizer.end)
+        entries = np.insert(entries, np.repeat(ends, len(end)), np.tile(end, len(ends)))
+        return entries >> 1, (entries & 1).astype(bool), np.diff(ends, prepend=0) + len(end)
 
     def completion(self, document: Document, answer: Int[np.ndarray, " R"]) -> Encoded:
         """The tokens that `answer` has when it is joined to the document's prefix."""
@@ -101,22 +115,28 @@ class Encoder:
         is_value = in_value[last] | (in_value[first % len(text)] & (first < after))
         return 2 * np.array(ids, np.int32) + is_value, last
 
-    def _codes(self, document: Document) -> Int[np.ndarray, " L"]:
-        statements = len(document) - document.answers
-        by_newline = self.format.separator(document) == "\n"
-        lead = np.full(len(document), _SPACE, np.int8)
-        trail = np.zeros(len(document), np.int8)
-        if by_newline:
-            lead[:statements], trail[:statements] = _NOTHING, 1
-        lead[0], trail[statements - 1], lead[statements] = _INSTRUCTION, 1, _NOTHING
-        columns = (lead, trail, document.kind, document.target, document.argument)
-        return np.ravel_multi_index(columns, self._shape)
+    def _codes(self, bundle: Bundle) -> Int[np.ndarray, " L"]:
+        """A number for each line with its surroundings. A document with filler has newlines."""
+        sizes, ends = bundle.sizes, bundle.ends
+        starts, completions = ends - sizes, ends - bundle.answers
+        has_filler = np.logical_or.reduceat(bundle.lines[0] == Kind.FILLER, starts)
+        trail = np.repeat(has_filler, sizes).astype(np.int8)
+        trail[completions[:, None] + np.arange(bundle.answers)] = 0
+        lead = np.where(trail, np.int8(_NOTHING), np.int8(_SPACE))
+        lead[starts], trail[completions - 1], lead[completions] = _INSTRUCTION, 1, _NOTHING
+        return np.ravel_multi_index((lead, trail, *bundle.lines), self._shape)
 
     def _piece_of(self, code: int) -> tuple[str, list[Span]]:
         return self._piece(*map(int, np.unravel_index(code, self._shape)))
 
     def _look_up(self, document: Document) -> Encoded:
-        codes = self._codes(document)
+        entries, ends = self._entries(self._codes(Bundle.of(document)))
+        return Encoded(entries >> 1, (entries & 1).astype(bool), int(ends[-document.answers - 1]))
+
+    def _entries(
+        self, codes: Int[np.ndarray, " L"]
+    ) -> tuple[Int[np.ndarray, " T"], Int[np.ndarray, " L"]]:
+        """The lines' entries in the pool, and where each line ends."""
         for code in set(codes[self._lengths[codes] == 0].tolist()):
             entries, _ = self._mark(*self._piece_of(code))
             self._starts[code] = len(self._pool)
@@ -126,12 +146,11 @@ class Encoder:
         ends = np.cumsum(lengths, dtype=np.int32)
         index = np.repeat(self._starts[codes] - (ends - lengths), lengths)
         index += np.arange(len(index), dtype=np.int32)
-        entries = self._pool[index]
-        return Encoded(entries >> 1, (entries & 1).astype(bool), int(ends[-document.answers - 1]))
+        return self._pool[index], ends
 
     def _tokenize(self, document: Document) -> Encoded:
         texts, spans, ends = [], [], [0]
-        for code in self._codes(document).tolist():
+        for code in self._codes(Bundle.of(document)).tolist():
             text, local = self._piece_of(code)
             texts.append(text)
             spans += [(ends[-1] + start, ends[-1] + stop) for start, stop in local]

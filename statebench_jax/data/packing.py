@@ -7,11 +7,14 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from statebench_jax.config import Settings
+from statebench_jax.config import Settings, replace
 from statebench_jax.config.schema import Task
 from statebench_jax.data.encoding import Encoder
 from statebench_jax.errors import StateBenchError
-from statebench_jax.tasks.examples import Cell, draw_training_document, training_rng
+from statebench_jax.tasks import Bundle, Cell
+from statebench_jax.tasks.examples import draw_training_bundle, draw_training_document, training_rng
+
+_TOKENS_A_LINE = 4  # as in `a <- 3;`. It only decides how many programs are drawn at a time.
 
 
 class Batch(NamedTuple):
@@ -61,6 +64,26 @@ def fit_row_length(settings: Settings, encoder: Encoder) -> int:
     return given or _round_up(longest)
 
 
+def derive_sizes(settings: Settings, encoder: Encoder) -> Settings:
+    """Fill in the row length and the vocabulary's size, which follow from the tokenizer."""
+    needed, given = encoder.tokenizer.size, settings.model.vocab_size
+    if 0 < given < needed:
+        raise StateBenchError(
+            f"model.vocab_size is {given}, but the tokenizer has {needed} tokens. "
+            "Use --config.model.vocab_size=0 to fit it."
+        )
+    row_length = fit_row_length(settings, encoder)
+    return replace(
+        settings, {"model.vocab_size": given or _round_up(needed), "data.row_length": row_length}
+    )
+
+
+def count_places(settings: Settings, encoder: Encoder, row_length: int) -> int:
+    """The most tokens of a row that the loss can ask for."""
+    share = 1 if settings.data.loss_on == "all" else encoder.max_value_share
+    return math.ceil(row_length * share)
+
+
 class Packer:
     """Row `row` of step `step` is a pure function of those two numbers and the seed."""
 
@@ -86,26 +109,17 @@ class Packer:
 
     def row(self, step: int, row: int) -> Batch:
         """Programs are added until the row is full, and the last is cut at the row's end."""
-        task, data = self.settings.task, self.settings.data
+        data, row_length = self.settings.data, self.row_length(step)
         rng = training_rng(self.settings.seed, step, row)
-        lengths = training_lengths(task.min_assignments, task.longest(step))
-        row_length, end = self.row_length(step), self.encoder.tokenizer.end
         size = row_length + 1  # the last token is only a target
-        tokens, document_ids = np.zeros(size, np.int32), np.zeros(size, np.int32)
-        is_value = np.zeros(size, bool)
-
-        start = count = 0
-        while start < size:
-            filler = task.filler if rng.random() < task.filler_programs else 0.0
-            reveal_rate = task.reveal_rate if rng.random() < task.reveal_programs else 0.0
-            cell = task_cell(task, filler, lengths[rng.integers(len(lengths))])
-            encoded = self.encoder.encode(draw_training_document(rng, cell, reveal_rate))
-            piece = np.append(encoded.tokens, end)[: size - start]
-            count += 1
-            tokens[start : start + len(piece)] = piece
-            document_ids[start : start + len(piece)] = count
-            is_value[start : start + len(encoded.tokens)] = encoded.is_value[: size - start]
-            start += len(piece)
+        pieces, left = [], size
+        while left > 0:
+            pieces.append(self.encoder.encode_bundle(self._draw(rng, step, left)))
+            left -= len(pieces[-1][0])
+        tokens, is_value, sizes = (
+            np.concatenate(each)[:size] for each in zip(*pieces, strict=True)
+        )
+        document_ids = np.repeat(np.arange(1, len(sizes) + 1, dtype=np.int32), sizes)[:size]
 
         segment_ids = document_ids if data.isolate_documents else np.ones_like(document_ids)
         if data.loss_on == "all":
@@ -113,9 +127,20 @@ class Packer:
             weights = segment_ids[1:] == segment_ids[:-1]
         else:
             found = np.flatnonzero(is_value[1:])
-            places = np.zeros(math.ceil(row_length * self.encoder.max_value_share), np.int32)
+            places = np.zeros(count_places(self.settings, self.encoder, row_length), np.int32)
             places[: len(found)] = found
             weights = np.arange(len(places)) < len(found)
         return Batch(
             tokens[:-1], segment_ids[:-1], places, tokens[places + 1], weights.astype(np.float32)
         )
+
+    def _draw(self, rng: np.random.Generator, step: int, tokens: int) -> Bundle:
+        """Programs that take about that many tokens, or more."""
+        task = self.settings.task
+        options = training_lengths(task.min_assignments, task.longest(step))
+        lines, framing = tokens / _TOKENS_A_LINE, 2 * (task.variables + 1)
+        lengths = rng.choice(options, math.ceil(lines / (options[0] + framing)))
+        lengths = lengths[: np.searchsorted(np.cumsum(lengths + framing), lines) + 1]
+        filler = task.filler * (rng.random(len(lengths)) < task.filler_programs)
+        reveal_rate = task.reveal_rate * (rng.random(len(lengths)) < task.reveal_programs)
+        return draw_training_bundle(rng, task_cell(task, 0, 0), lengths, filler, reveal_rate)

@@ -1,8 +1,10 @@
 """The grain pipeline: batches in step order, made ahead of time by a thread or by workers."""
 
 import contextlib
+import multiprocessing
 import os
 import signal
+import threading
 from collections.abc import Iterator, Sequence
 
 import grain
@@ -12,9 +14,17 @@ from statebench_jax.data.packing import Batch, Packer
 
 
 def _start_worker(index: int, count: int) -> None:
-    # A terminal sends Ctrl-C to every process, but the trainer must save before workers stop.
+    # A terminal or a scheduler signals every process, but the trainer must save before they stop.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
 
 
 @contextlib.contextmanager

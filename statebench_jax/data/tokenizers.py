@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
+from etils import epath
+
 from statebench_jax.errors import StateBenchError, describe
 from statebench_jax.storage.files import FORMAT_VERSION, check_record
 from statebench_jax.tasks import VALUES, Format
@@ -102,7 +104,7 @@ def _missing_extra() -> StateBenchError:
     )
 
 
-def read_tokenizer(path: Path) -> Tokenizer:
+def read_tokenizer(path: Path | epath.Path) -> Tokenizer:
     """A file that `to_json` or Hugging Face's `tokenizers` wrote."""
     try:
         definition = json.loads(path.read_bytes())  # from bytes, it detects UTF-16 and marks

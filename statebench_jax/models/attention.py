@@ -1,15 +1,21 @@
 """The gated attention mixer, with RoPE or with no positions."""
 
-from typing import ClassVar, NamedTuple
+import functools
+from typing import Any, ClassVar, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from statebench_jax import ops
+from statebench_jax import ops, sharding
+from statebench_jax.config.schema import Model
 from statebench_jax.models.layers import RMSNorm, linear, take_places
 from statebench_jax.models.mixer import Mixer, compute_dtype
+from statebench_jax.models.target import for_platform
+from statebench_jax.ops import fused_attention, split
+
+_BY_TOKEN, _MARKS = "batch heads tokens", "batch tokens"
 
 
 class AttentionState(NamedTuple):
@@ -22,8 +28,58 @@ class AttentionState(NamedTuple):
     segment_id: Int[Array, " B"]
 
 
+def _attend_within(
+    config: Model,
+    axis: str | None,
+    q: Float[Array, "B H Q D"],
+    k: Float[Array, "B H S D"],
+    v: Float[Array, "B H S D"],
+    query_documents: Int[Array, "B Q"],
+    documents: Int[Array, "B S"],
+    places: Int[Array, "B Q"],
+) -> Float[Array, "B H Q D"]:
+    """One device's queries against the keys of the whole row, which the devices have exchanged."""
+
+    def blockwise(q: Array, k: Array, v: Array) -> Float[Array, "B H Q D"]:
+        marks = (query_documents, documents, places)
+        return ops.blockwise_attention(q, k, v, *marks, config.attention_block)
+
+    if config.attention_kernel.startswith("splash"):
+        shard = jax.lax.axis_index(axis) if axis else 0
+        interpret = config.attention_kernel != "splash"
+        return fused_attention.splash_attention(q, k, v, documents, shard, interpret)
+    if config.attention_kernel == "cudnn" and axis is None and q.shape[2] % 128 == 0:
+        plain = jnp.all((documents == documents[:, :1]) & (documents != 0))
+        return jax.lax.cond(plain, fused_attention.cudnn_attention, blockwise, q, k, v)
+    return blockwise(q, k, v)
+
+
+def _attend_to_cache(
+    config: Model,
+    layout: sharding.Layout,
+    q: Float[Array, "B H Q D"],
+    query_documents: Int[Array, "B Q"],
+    places: Int[Array, "B Q"],
+    new: tuple[Array, Array, Array],
+    cache: tuple[Array, Array, Array],
+    filled: Int[Array, ""],
+) -> tuple[Float[Array, "B H Q D"], tuple[Array, ...]]:
+    """Append one device's new keys, values and documents to its part of the cache, and attend."""
+    start, length = filled // layout.parts["tokens"], new[2].shape[1]
+    keys, values, documents = (
+        jax.lax.dynamic_update_slice_in_dim(old, added, start, axis)
+        for old, added, axis in zip(cache, new, (2, 2, 1), strict=True)
+    )
+    inputs = (q, keys, values, query_documents, documents, places, start)
+    out = split.cached_attention(*inputs, length, config.attention_block, layout.sequence)
+    return out, (keys, values, documents)
+
+
 class Attention(Mixer):
     takes_places: ClassVar[bool] = True
+    state_axes: ClassVar[Any] = AttentionState._make(
+        [_BY_TOKEN, _BY_TOKEN, _MARKS, "", "batch", "batch", "batch"]
+    )
 
     def init_state(self, batch: int, max_tokens: int) -> AttentionState:
         config = self.config
@@ -46,10 +102,13 @@ class Attention(Mixer):
         segment_ids: Int[Array, "B T"],
         places: Int[Array, "B Q"] | None = None,
     ) -> tuple[Float[Array, "B Q D"], AttentionState]:
-        config, heads, dim = (
-            self.config,
-            self.config.attention_heads,
-            self.config.attention_head_dim,
+        config, (batch, length, _) = self.config, x.shape
+        if config.attention_kernel == "auto" or not config.attention_block:
+            config = for_platform(config)
+        heads, dim, capacity = (
+            config.attention_heads,
+            config.attention_head_dim,
+            state.keys.shape[2],
         )
         real = segment_ids != 0
         starts = ops.segment_starts(segment_ids, state.segment_id)
@@ -57,40 +116,48 @@ class Attention(Mixer):
         documents = jnp.where(real, counted, 0)
         seen = state.position[:, None] + jnp.cumsum(real, axis=1, dtype=jnp.int32)
         seen -= jax.lax.cummax(jnp.where(starts, seen - 1, 0), axis=1)
-        slots = jnp.broadcast_to(state.filled + jnp.arange(x.shape[1]), x.shape[:2])
 
         def project(name: str, x: Float[Array, "B _ D"]) -> Float[Array, "B _ H d"]:
             out = linear(config, heads * dim, ("embed", "heads"), name)(x)
             return out.reshape(*x.shape[:2], heads, dim)
 
-        asking = take_places(x, places)
+        # A call that fills the whole cache, as in training, has nothing before it to attend to.
+        whole = capacity == length
+        fused = whole and config.attention_kernel != "blockwise"  # these take every query
+        asked = None if fused else places
+        asking = take_places(x, asked)
         q = RMSNorm(name="q_norm")(project("q", asking))
         k = RMSNorm(name="k_norm")(project("k", x))
         if config.rope_theta:
-            q = ops.rotate(q, take_places(seen - 1, places), config.rope_theta)
+            q = ops.rotate(q, take_places(seen - 1, asked), config.rope_theta)
             k = ops.rotate(k, seen - 1, config.rope_theta)
+        q, k, v = (each.swapaxes(1, 2) for each in (q * dim**-0.5, k, project("v", x)))
+        query_documents = take_places(documents, asked)
+        at = take_places(jnp.broadcast_to(jnp.arange(length), (batch, length)), asked)
 
-        def append(cache: Array, new: Array, axis: int) -> Array:
-            return jax.lax.dynamic_update_slice_in_dim(cache, new, state.filled, axis)
+        if whole:
+            layout = sharding.Layout(batch=batch, heads=heads, tokens=q.shape[2])
+            out = layout.per_device(
+                functools.partial(_attend_within, config, layout.sequence),
+                (_BY_TOKEN, "batch heads", "batch heads", _MARKS, "batch", _MARKS),
+                _BY_TOKEN,
+            )(q, k, v, query_documents, documents, at)
+            cache = (k, v, documents)
+        else:
+            layout = sharding.Layout(batch=batch, heads=heads, tokens=capacity)
+            if length % layout.parts["tokens"]:
+                raise ValueError(f"pad this call's {length} tokens to a multiple of mesh.sequence.")
+            cached = self.state_axes[:3]
+            out, cache = layout.per_device(
+                functools.partial(_attend_to_cache, config, layout),
+                ("batch heads", "batch", "batch", cached, cached, ""),
+                ("batch heads", cached),
+            )(q, query_documents, at, (k, v, documents), state[:3], state.filled)
 
-        state = AttentionState(
-            keys=append(state.keys, k.swapaxes(1, 2), 2),
-            values=append(state.values, project("v", x).swapaxes(1, 2), 2),
-            documents=append(state.documents, documents, 1),
-            filled=state.filled + x.shape[1],
-            document=counted[:, -1],
-            position=seen[:, -1],
-            segment_id=ops.last_segment_id(segment_ids, state.segment_id),
-        )
-        out = ops.blockwise_attention(
-            q.swapaxes(1, 2) * dim**-0.5,
-            state.keys,
-            state.values,
-            take_places(documents, places),
-            state.documents,
-            take_places(slots, places),
-        )
         out = out.swapaxes(1, 2) * nn.sigmoid(project("gate", asking))
         y = linear(config, config.width, ("heads", "embed"), "out")(out.reshape(*out.shape[:2], -1))
+        last_id = ops.last_segment_id(segment_ids, state.segment_id)
+        state = AttentionState(*cache, state.filled + length, counted[:, -1], seen[:, -1], last_id)
         # An overfull cache would overwrite its own end, so make the outputs unusable.
-        return jnp.where(state.filled <= state.documents.shape[1], y, jnp.nan), state
+        y = jnp.where(state.filled <= capacity, y, jnp.nan)
+        return take_places(y, places if fused else None), state

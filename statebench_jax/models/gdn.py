@@ -1,16 +1,19 @@
 """The gated DeltaNet mixer."""
 
-from typing import NamedTuple
+import functools
+from typing import Any, ClassVar, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from statebench_jax import ops
+from statebench_jax import ops, sharding
+from statebench_jax.config.schema import Model
 from statebench_jax.models.layers import RMSNorm, linear, weight_init
 from statebench_jax.models.mixer import Mixer
+from statebench_jax.ops import split
 
 
 class GdnState(NamedTuple):
@@ -23,8 +26,44 @@ def _unit(x: Float[Array, "... K"]) -> Float[Array, "... K"]:
     return x * jax.lax.rsqrt(jnp.sum(x * x, axis=-1, keepdims=True) + 1e-6)
 
 
+def _mix(
+    config: Model,
+    axis: str | None,
+    inputs: list[Float[Array, "B T _"]],
+    kernels: list[Float[Array, "W _"]],
+    log_decay: Float[Array, "B T H"],
+    beta: Float[Array, "B T H"],
+    real: Bool[Array, "B T"],
+    starts: Bool[Array, "B T"],
+    memory: Float[Array, "B H K V"],
+    taps: tuple[Float[Array, "B W-1 _"], ...],
+) -> tuple[Float[Array, "B T H V"], Float[Array, "B H K V"], tuple[Float[Array, "B W-1 _"], ...]]:
+    """The convolutions of q, k and v and the delta rule, on one device's rows, tokens and heads."""
+    convolved = [
+        split.convolution(*each, real, starts, axis)
+        for each in zip(inputs, kernels, taps, strict=True)
+    ]
+    q, k, v = (nn.silu(out).reshape(*beta.shape, -1) for out, _ in convolved)
+    out, memory = split.delta_rule(
+        _unit(q) * config.gdn_key_dim**-0.5,
+        _unit(k),
+        v,
+        # A document may start with this call, which the rule cannot see from its ids.
+        jnp.where(starts[..., None], -jnp.inf, log_decay),
+        beta,
+        memory,
+        axis,
+        segment_ids=real.astype(jnp.int32),
+        method=config.delta_method,
+        chunk_size=config.chunk_size or None,
+    )
+    return out, memory, tuple(kept for _, kept in convolved)
+
+
 class GatedDeltaNet(Mixer):
     """Projections run in the compute dtype. From the convolutions to the state, all is float32."""
+
+    state_axes: ClassVar[Any] = GdnState("batch heads", "batch _ heads", "batch")  # type: ignore[arg-type]
 
     @property
     def _head_dims(self) -> tuple[int, int, int]:
@@ -48,39 +87,29 @@ class GatedDeltaNet(Mixer):
         def project(name: str, features: int) -> Float[Array, "B T F"]:
             return linear(config, features, ("embed", "heads"), name)(x).astype(jnp.float32)
 
-        mixed, taps = [], []
-        for name, dim, earlier in zip("qkv", self._head_dims, state.taps, strict=True):
-            shape = (config.conv_width, heads * dim)
-            kernel = self.param(
-                f"{name}_conv", weight_init(config.conv_init_std, (None, "heads")), shape
-            )
-            out, kept = ops.causal_convolution(
-                project(name, heads * dim), kernel, earlier, segment_ids != 0, starts
-            )
-            mixed.append(nn.silu(out).reshape(*x.shape[:2], heads, dim))
-            taps.append(kept)
-        q, k, v = mixed
-
+        widths = dict(zip("qkv", (heads * dim for dim in self._head_dims), strict=True))
+        init = weight_init(config.conv_init_std, (None, "heads"))
+        kernels = [self.param(f"{n}_conv", init, (config.conv_width, w)) for n, w in widths.items()]
+        inputs = [project(name, width) for name, width in widths.items()]
         beta = nn.sigmoid(project("b", heads)) * (2 if config.negative_eigenvalues else 1)
         rate = jnp.exp(self.param("A_log", self._init_a_log))
         step = nn.softplus(project("a", heads) + self.param("dt_bias", self._init_dt_bias))
-        out, memory = ops.gated_delta_rule(
-            _unit(q) * config.gdn_key_dim**-0.5,
-            _unit(k),
-            v,
-            # A document may start with this call, which the rule cannot see from its ids.
-            log_decay=jnp.where(starts[..., None], -jnp.inf, -rate * step),
-            beta=beta,
-            initial_state=state.memory,
-            segment_ids=(segment_ids != 0).astype(jnp.int32),
-            method=config.delta_method,
-            chunk_size=config.chunk_size or None,
+
+        layout = sharding.Layout(batch=x.shape[0], tokens=x.shape[1], heads=heads)
+        by_token, marks, carried = "batch tokens heads", "batch tokens", self.state_axes[:2]
+        mix = layout.per_device(
+            functools.partial(_mix, config, layout.sequence),
+            (by_token, "_ heads", by_token, by_token, marks, marks, *carried),
+            (by_token, *carried),
+        )
+        out, memory, taps = mix(
+            inputs, kernels, -rate * step, beta, segment_ids != 0, starts, state.memory, state.taps
         )
 
         out = RMSNorm(1e-5, name="out_norm")(out).reshape(*x.shape[:2], -1)
         out = out * nn.silu(project("gate", out.shape[-1]))
         y = linear(config, config.width, ("heads", "embed"), "out")(out)
-        return y, GdnState(memory, tuple(taps), ops.last_segment_id(segment_ids, state.segment_id))
+        return y, GdnState(memory, taps, ops.last_segment_id(segment_ids, state.segment_id))
 
     def _init_a_log(self, key: PRNGKeyArray) -> Float[Array, " H"]:
         shape = (self.config.gdn_heads,)

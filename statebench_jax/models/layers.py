@@ -5,8 +5,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from statebench_jax import sharding
 from statebench_jax.config.schema import Model
 from statebench_jax.models.mixer import compute_dtype
+from statebench_jax.ops.products import project
 
 
 def weight_init(deviation: float, axes: tuple[str | None, ...]) -> nn.initializers.Initializer:
@@ -22,6 +24,7 @@ def linear(
         use_bias=False,
         dtype=compute_dtype(config),
         kernel_init=weight_init(config.init_std, axes),
+        dot_general=lambda x, kernel, *_, **__: project(x, kernel),
         name=name,
     )
 
@@ -54,4 +57,5 @@ class FeedForward(nn.Module):
         config = self.config
         gate = linear(config, config.mlp_width, ("embed", "mlp"), "gate")(x)
         up = linear(config, config.mlp_width, ("embed", "mlp"), "up")(x)
-        return linear(config, config.width, ("mlp", "embed"), "down")(nn.silu(gate) * up)
+        hidden = sharding.constrain(nn.silu(gate) * up, "batch tokens mlp")
+        return linear(config, config.width, ("mlp", "embed"), "down")(hidden)

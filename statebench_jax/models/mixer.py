@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PyTree
 
 from statebench_jax.config.schema import Model
+from statebench_jax.models.target import for_platform
 from statebench_jax.ops import last_segment_id, segment_starts
 
 State: TypeAlias = PyTree[Array]
@@ -16,9 +17,7 @@ State: TypeAlias = PyTree[Array]
 
 def compute_dtype(config: Model) -> jnp.dtype:
     """The dtype of activations. Parameters and recurrent state are always float32."""
-    if config.dtype == "auto":
-        return jnp.dtype("float32" if jax.default_backend() == "cpu" else "bfloat16")
-    return jnp.dtype(config.dtype)
+    return jnp.dtype(for_platform(config).dtype if config.dtype == "auto" else config.dtype)
 
 
 class Mixer(nn.Module):
@@ -33,6 +32,9 @@ class Mixer(nn.Module):
 
     # True if __call__ takes `places: Int[Array, "B Q"]` and gives outputs there alone.
     takes_places: ClassVar[bool] = False
+
+    # The logical axes of each array of the state, as in "batch heads". By default, the batch.
+    state_axes: ClassVar[PyTree[str]] = "batch"
 
     def init_state(self, batch: int, max_tokens: int) -> State:
         """The state before any token, for rows of up to `max_tokens` over all calls."""

@@ -17,6 +17,7 @@ from statebench_jax.models.attention import Attention
 from statebench_jax.models.gdn import GatedDeltaNet
 from statebench_jax.models.mixer import Mixer
 from statebench_jax.models.stack import Stack
+from statebench_jax.models.target import for_platform
 from statebench_jax.user_code import import_file, read_source, reporting_errors
 
 BUILT_IN: dict[str, type[Mixer]] = {"gdn": GatedDeltaNet, "attention": Attention}
@@ -59,12 +60,15 @@ def resolve_layers(layers: Any) -> tuple[tuple[str, ...], dict[str, Plugin]]:
     return tuple(names[entry] for entry in layers), plugins
 
 
-def build_model(config: Model, plugins: Mapping[str, Plugin] | None = None) -> Stack:
+def build_model(
+    config: Model, plugins: Mapping[str, Plugin] | None = None, platform: str | None = None
+) -> Stack:
+    """The model for `cpu`, `gpu` or `tpu`; by default, for the devices here."""
     mixers = BUILT_IN | {name: plugin.mixer for name, plugin in (plugins or {}).items()}
     for name in config.layers:
         if name not in mixers:
             raise unknown("mixer", name, mixers)
-    return Stack(config, tuple(mixers[name] for name in config.layers))
+    return Stack(for_platform(config, platform), tuple(mixers[name] for name in config.layers))
 
 
 def restore_plugin(name: str, record: Mapping[str, Any]) -> Plugin:

@@ -1,5 +1,6 @@
 """The one stack that every model is: an embedding, a pattern of layers, and an output matrix."""
 
+import contextlib
 import math
 from typing import TypeAlias
 
@@ -14,6 +15,10 @@ from statebench_jax.models.layers import FeedForward, RMSNorm, take_places, weig
 from statebench_jax.models.mixer import Mixer, State, compute_dtype
 
 Params: TypeAlias = PyTree[Array]
+
+
+def _spread(x: Float[Array, "B T D"]) -> Float[Array, "B T D"]:
+    return sharding.constrain(x, "batch tokens _")
 
 
 class Layer(nn.Module):
@@ -37,9 +42,9 @@ class Layer(nn.Module):
         else:
             y, state = mixer(*inputs)
             y = take_places(y, places)
-        x = take_places(x, places) + RMSNorm(name="mixer_out")(y).astype(x.dtype)
+        x = _spread(take_places(x, places) + RMSNorm(name="mixer_out")(y).astype(x.dtype))
         y = FeedForward(self.config, name="mlp")(RMSNorm(name="mlp_in")(x))
-        return sharding.split_rows(x + RMSNorm(name="mlp_out")(y)), state
+        return _spread(x + RMSNorm(name="mlp_out")(y)), state
 
 
 class Stack(nn.Module):
@@ -53,6 +58,26 @@ class Stack(nn.Module):
         return tuple(
             mixer(self.config, parent=None).init_state(batch, max_tokens) for mixer in self.mixers
         )
+
+    @nn.nowrap
+    def state_axes(self, state: tuple[State, ...]) -> PyTree[str]:
+        """The logical axes of each array of `state`."""
+        return jax.tree.broadcast(tuple(mixer.state_axes for mixer in self.mixers), state)
+
+    @nn.nowrap
+    def arithmetic(self) -> dict[str, str]:
+        """What decides the rounding. The delta rule's own products are always `highest`."""
+        config = self.config
+        precision = config.precision
+        if precision == "default":
+            precision = jax.config.values["jax_default_matmul_precision"] or precision
+        return {"dtype": config.dtype, "precision": precision, "method": config.delta_method}
+
+    @nn.nowrap
+    def precision(self) -> contextlib.AbstractContextManager[None]:
+        if self.config.precision == "default":
+            return contextlib.nullcontext()
+        return jax.default_matmul_precision(self.config.precision)
 
     @nn.nowrap
     def init_params(self, key: PRNGKeyArray) -> Params:
@@ -79,21 +104,29 @@ class Stack(nn.Module):
         state: tuple[State, ...],
         segment_ids: Int[Array, "B T"],
         places: Int[Array, "B Q"] | None = None,
+        logits: bool = True,
     ) -> tuple[Float[Array, "B Q vocab"], tuple[State, ...]]:
-        """With `places`, logits come for those tokens alone, which spares the last layer's work."""
+        """With `places`, logits come for those tokens alone, which spares the last layer's work.
+
+        Without `logits`, it gives the features that the `head` parameter would be applied to.
+        """
         config, dtype = self.config, compute_dtype(self.config)
         shape = (config.vocab_size, config.width)
         table = self.param("embedding", weight_init(config.init_std, ("vocab", "embed")), shape)
-        x = RMSNorm(name="embedding_norm")(table[tokens] * math.sqrt(config.width)).astype(dtype)
-        x = sharding.split_rows(x)
+        x = _spread(sharding.constrain(table, "vocab _")[tokens])
+        x = RMSNorm(name="embedding_norm")(x * math.sqrt(config.width)).astype(dtype)
 
         layer = nn.remat(Layer) if config.remat else Layer
         states = []
-        for index, (mixer, before) in enumerate(zip(self.mixers, state, strict=True)):
-            wanted = places if index == len(self.mixers) - 1 else None
-            x, after = layer(config, mixer, name=f"layer_{index}")(x, before, segment_ids, wanted)
-            states.append(after)
+        with self.precision():
+            for index, (mixer, before) in enumerate(zip(self.mixers, state, strict=True)):
+                wanted = places if index == len(self.mixers) - 1 else None
+                module = layer(config, mixer, name=f"layer_{index}")
+                x, after = module(x, before, segment_ids, wanted)
+                states.append(after)
 
-        head = self.param("head", weight_init(config.init_std, ("embed", "vocab")), shape[::-1])
-        x = RMSNorm(name="final_norm")(x)
-        return jnp.matmul(x, head.astype(dtype), preferred_element_type=jnp.float32), tuple(states)
+            head = self.param("head", weight_init(config.init_std, ("embed", "vocab")), shape[::-1])
+            x = RMSNorm(name="final_norm")(x)
+            if logits:
+                x = jnp.matmul(x, head.astype(dtype), preferred_element_type=jnp.float32)
+        return x, tuple(states)

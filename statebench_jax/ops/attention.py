@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from statebench_jax.ops.products import laid_out
+
 _MASKED = -1e30
 _product = functools.partial(jnp.matmul, preferred_element_type=jnp.float32)
 
@@ -45,9 +47,38 @@ def blockwise_attention(
     gives a zero output. Scores are not scaled. Blocks that no query can see are skipped, so a
     cache's empty slots cost nothing.
     """
-    length = q.shape[2]
-    rows, columns = min(block_size, length), min(block_size, k.shape[2])
-    out = _attend(
+    inputs = _in_blocks(q, k, v, query_documents, key_documents, query_slots, block_size)
+    return _attend(*inputs)[:, :, : q.shape[2]]
+
+
+def attention_part(
+    q: Float[Array, "B H T D"],
+    k: Float[Array, "B H S D"],
+    v: Float[Array, "B H S D"],
+    query_documents: Int[Array, "B T"],
+    key_documents: Int[Array, "B S"],
+    query_slots: Int[Array, "B T"],
+    block_size: int,
+) -> tuple[Float[Array, "B H T D"], Float[Array, "B H T 1"]]:
+    """`blockwise_attention` over some of the keys, with the log of the weight that they have."""
+    inputs = _in_blocks(q, k, v, query_documents, key_documents, query_slots, block_size)
+    *_, out, log_total = _forward(*inputs)[1]
+    seen = jnp.abs(log_total) < -_MASKED / 2
+    out, log_total = jnp.where(seen, out, 0), jnp.where(seen, log_total, _MASKED)
+    return out[:, :, : q.shape[2]], log_total[:, :, : q.shape[2]]
+
+
+def _in_blocks(
+    q: Float[Array, "B H T D"],
+    k: Float[Array, "B H S D"],
+    v: Float[Array, "B H S D"],
+    query_documents: Int[Array, "B T"],
+    key_documents: Int[Array, "B S"],
+    query_slots: Int[Array, "B T"],
+    block_size: int,
+) -> tuple[Any, ...]:
+    rows, columns = min(block_size, q.shape[2]), min(block_size, k.shape[2])
+    return (
         _pad(q, 2, rows),
         _pad(k, 2, columns),
         _pad(v, 2, columns),
@@ -57,7 +88,6 @@ def blockwise_attention(
         rows,
         columns,
     )
-    return out[:, :, :length]
 
 
 def _pad(x: Array, axis: int, multiple: int) -> Array:
@@ -148,6 +178,7 @@ def _backward(
     def attend(sums: tuple[Array, ...], index: Int[Array, ""]) -> tuple[tuple[Array, ...], Array]:
         block = _QueryBlock(index, q, query_documents, key_documents, query_slots, rows, columns)
         d_out, mean, log_total = (_block(x, index, rows) for x in (grad, expected, normaliser))
+        queries_t, d_out_t = laid_out(block.q.mT), laid_out(d_out.mT)
 
         def add_keys(at: Int[Array, ""], carry: tuple[Array, ...]) -> tuple[Array, ...]:
             dq, dk, dv = carry
@@ -156,16 +187,16 @@ def _backward(
             d_scores = (weights * (_product(d_out, values.mT) - mean)).astype(q.dtype)
             return (
                 dq + _product(d_scores, keys),
-                add_at(dk, _product(block.q.mT, d_scores).mT, at),
-                add_at(dv, _product(d_out.mT, weights.astype(q.dtype)).mT, at),
+                add_at(dk, _product(queries_t, d_scores).mT, at),
+                add_at(dv, _product(d_out_t, weights.astype(q.dtype)).mT, at),
             )
 
         start = (jnp.zeros(block.q.shape, jnp.float32), *sums)
         dq, dk, dv = jax.lax.fori_loop(block.first, block.stop, add_keys, start)
         return (dk, dv), dq
 
-    zeros = jnp.zeros(k.shape, jnp.float32)
-    (dk, dv), dq = jax.lax.scan(attend, (zeros, zeros), jnp.arange(q.shape[2] // rows))
+    zeros: tuple[Array, ...] = (jnp.zeros(k.shape, jnp.float32),) * 2
+    (dk, dv), dq = jax.lax.scan(attend, zeros, jnp.arange(q.shape[2] // rows))
     return _join(dq).astype(q.dtype), dk.astype(k.dtype), dv.astype(v.dtype), None, None, None
 
 

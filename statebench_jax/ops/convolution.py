@@ -38,21 +38,46 @@ def causal_convolution(
     Returns:
       The output, and the taps for the next call.
     """
-    length, history = x.shape[1], kernel.shape[0] - 1
-    # Move the padding to the end of each row, so that neighbours are a fixed shift apart.
+    inputs = (x, kernel, taps, real, starts)
+    only_at_the_end = jnp.all(real[:, :-1] >= real[:, 1:])
+    # Each branch is recomputed for its gradient, or both would keep room for their intermediates.
+    return jax.lax.cond(only_at_the_end, *map(jax.checkpoint, (_shifts, _closing_gaps)), *inputs)
+
+
+def _closing_gaps(
+    x: Float[Array, "B T D"],
+    kernel: Float[Array, "W D"],
+    taps: Float[Array, "B W-1 D"],
+    real: Bool[Array, "B T"],
+    starts: Bool[Array, "B T"],
+) -> tuple[Float[Array, "B T D"], Float[Array, "B W-1 D"]]:
+    """Move the padding to the end of each row, and put it back afterwards."""
     count = jnp.sum(real, axis=1, keepdims=True)
     place = jnp.where(real, jnp.cumsum(real, axis=1), count + jnp.cumsum(~real, axis=1)) - 1
     order = jnp.argsort(place, axis=1)
-    window = jnp.concatenate([taps.astype(x.dtype), _permute(x, order, place)], axis=1)
-    document = jnp.cumsum(jnp.take_along_axis(starts, order, axis=1), axis=1)
-    document = jnp.pad(document, [(0, 0), (history, 0)])
+    moved = jnp.take_along_axis(starts, order, axis=1)
+    out, kept = _shifts(_permute(x, order, place), kernel, taps, real, moved)
+    return _permute(out, place, order), kept
 
-    out = window[:, history:] * kernel[history]
+
+def _shifts(
+    x: Float[Array, "B T D"],
+    kernel: Float[Array, "W D"],
+    taps: Float[Array, "B W-1 D"],
+    real: Bool[Array, "B T"],
+    starts: Bool[Array, "B T"],
+) -> tuple[Float[Array, "B T D"], Float[Array, "B W-1 D"]]:
+    """With padding only at the end of a row, neighbours are a fixed shift apart."""
+    length, history = x.shape[1], kernel.shape[0] - 1
+    window = jnp.concatenate([taps.astype(x.dtype), x], axis=1)
+    document = jnp.pad(jnp.cumsum(starts, axis=1), [(0, 0), (history, 0)])
+
+    out = x * kernel[history]
     for shift in range(history):
         same = document[:, shift : shift + length] == document[:, history:]
         out += jnp.where(same[..., None], window[:, shift : shift + length], 0) * kernel[shift]
 
-    last = count + jnp.arange(history)
+    last = jnp.sum(real, axis=1, keepdims=True) + jnp.arange(history)
     same = jnp.take_along_axis(document, last, axis=1) == document[:, -1:]
     kept = jnp.where(same[..., None], jnp.take_along_axis(window, last[..., None], axis=1), 0)
-    return _permute(out, place, order), kept.astype(taps.dtype)
+    return out, kept.astype(taps.dtype)

@@ -6,6 +6,7 @@ right side is linear in the state S at the chunk's start. So the writes, the out
 at the chunk's end are each an affine function of S, made of matrix products.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -13,13 +14,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from statebench_jax.ops.products import matmul, times_transpose, transpose_times
+
 # exp of this is exactly zero even in float64, and unlike -inf it can be multiplied by zero.
 _FORGOTTEN = -1000.0
-
-
-def matmul(a: Float[Array, "... I J"], b: Float[Array, "... J L"]) -> Float[Array, "... I L"]:
-    """A product at full precision: a TPU's or GPU's default lets the state drift."""
-    return jnp.matmul(a, b, precision=jax.lax.Precision.HIGHEST)
+_SMALLEST_BLOCK = 16  # a product of smaller matrices takes no less time
 
 
 @jax.custom_jvp
@@ -30,6 +29,12 @@ def unit_lower_inverse(lower: Float[Array, "... C C"]) -> Float[Array, "... C C"
     but its terms grow past 1e20 when one key repeats with β near 2.
     """
     size = lower.shape[-1]
+    if size > _SMALLEST_BLOCK and size % 2 == 0:
+        half = size // 2
+        blocks = jnp.stack([lower[..., :half, :half], lower[..., half:, half:]])
+        first, second = unit_lower_inverse(blocks)
+        corner = -matmul(matmul(second, lower[..., half:, :half]), first)
+        return jnp.block([[first, jnp.zeros_like(corner)], [corner, second]])
     row, column = np.indices((size, size))
 
     def joining(block: int) -> Float[Array, "... C C"]:
@@ -52,15 +57,40 @@ def _unit_lower_inverse_jvp(
     return inverse, -matmul(matmul(inverse, tangents[0]), inverse)
 
 
-def decay_between(log_decay: Float[Array, "... C"]) -> Float[Array, "... C C"]:
-    """Share of what token j wrote that is left at token i; zero where j > i."""
-    size = log_decay.shape[-1]
-    upto = np.tri(size, dtype=bool)
-    # Sum each span itself. A difference of running sums would lose the small decays that
-    # follow a large one, and would overflow exp above the diagonal.
-    spans = upto[:, None, :] & ~upto[None, :, :]
-    gap = matmul(log_decay, jnp.asarray(spans.reshape(-1, size).T, log_decay.dtype))
-    return jnp.where(upto, jnp.exp(gap.reshape(*log_decay.shape, size)), 0)
+def split_decays(log_decay: Float[Array, "... C"]) -> list[Float[Array, "... C"]]:
+    """Running sums of log-decay in a coarse and a fine part, then the decays γ and ρ.
+
+    A difference of plain running sums would lose the small decays that follow a large one. Sums
+    of sixteenths are exact, and the rest is too small to lose anything.
+    """
+    log_decay = jnp.maximum(log_decay, _FORGOTTEN)
+    rounded = jax.lax.stop_gradient(jnp.round(log_decay * 16) / 16)
+    upto = np.tri(log_decay.shape[-1], dtype=log_decay.dtype).T
+    coarse, fine = matmul(rounded, upto), matmul(log_decay - rounded, upto)
+    until_end = matmul(log_decay, 1 - upto)
+    return [coarse, fine, jnp.exp(coarse + fine), jnp.exp(until_end)]
+
+
+class Decays(NamedTuple):
+    between: Float[Array, "... C C"]  # share of what token j wrote that is left at token i ≥ j
+    since_start: Float[Array, "... C 1"]
+    until_end: Float[Array, "... C 1"]
+
+    @classmethod
+    def of(cls, parts: Sequence[Float[Array, "... C"]] | Float[Array, "4 ... C"]) -> "Decays":
+        """From what `split_decays` gives."""
+        coarse, fine, since_start, until_end = parts
+        gap = (coarse[..., None] - coarse[..., None, :]) + (fine[..., None] - fine[..., None, :])
+        # Above the diagonal the gap is positive and exp would overflow, so mask first. On it the
+        # gap is a constant, or its gradient would drown that of a strong decay in rounding.
+        size = gap.shape[-1]
+        elsewhere = np.where(np.eye(size), 0, -np.inf).astype(gap.dtype)
+        between = jnp.exp(jnp.where(np.tri(size, k=-1, dtype=bool), gap, elsewhere))
+        return cls(between, since_start[..., None], until_end[..., None])
+
+    @property
+    def whole(self) -> Float[Array, "... 1 1"]:
+        return self.since_start[..., -1:, :]
 
 
 class Chunk(NamedTuple):
@@ -83,29 +113,23 @@ def prepare(
     beta: Float[Array, "... C"],
 ) -> Chunk:
     size = q.shape[-2]
-    log_decay = jnp.maximum(log_decay, _FORGOTTEN)
-    between = decay_between(log_decay)
-    since_start = jnp.exp(log_decay[..., :1, None]) * between[..., :, :1]
-    overlap = beta[..., :, None] * between * matmul(k, k.mT)
+    decays = Decays.of(split_decays(log_decay))
+    overlap = beta[..., :, None] * decays.between * times_transpose(k, k)
     inverse = unit_lower_inverse(jnp.where(np.tri(size, k=-1, dtype=bool), overlap, 0))
     return Chunk(
         solve=inverse * beta[..., None, :],
         values=v,
-        keys_in=since_start * k,
-        queries_in=since_start * q,
-        reads=between * matmul(q, k.mT),
-        keys_out=between[..., -1, :, None] * k,
-        decay=since_start[..., -1:, :],
+        keys_in=decays.since_start * k,
+        queries_in=decays.since_start * q,
+        reads=decays.between * times_transpose(q, k),
+        keys_out=decays.until_end * k,
+        decay=decays.whole,
     )
 
 
-def advance(
-    chunk: Chunk, state: Float[Array, "... K V"]
-) -> tuple[Float[Array, "... K V"], Float[Array, "... C V"]]:
-    """The state at the chunk's end, and the chunk's outputs."""
+def outputs(chunk: Chunk, state: Float[Array, "... K V"]) -> Float[Array, "... C V"]:
     writes = matmul(chunk.solve, chunk.values - matmul(chunk.keys_in, state))
-    out = matmul(chunk.queries_in, state) + matmul(chunk.reads, writes)
-    return chunk.decay * state + matmul(chunk.keys_out.mT, writes), out
+    return matmul(chunk.queries_in, state) + matmul(chunk.reads, writes)
 
 
 class Affine(NamedTuple):
@@ -117,7 +141,7 @@ class Affine(NamedTuple):
 
 def as_affine(chunk: Chunk) -> Affine:
     """What the chunk does to the state."""
-    spread = matmul(chunk.keys_out.mT, chunk.solve)
+    spread = transpose_times(chunk.keys_out, chunk.solve)
     identity = jnp.eye(chunk.keys_in.shape[-1], dtype=spread.dtype)
     return Affine(
         chunk.decay * identity - matmul(spread, chunk.keys_in), matmul(spread, chunk.values)
@@ -128,3 +152,14 @@ def compose(first: Affine, second: Affine) -> Affine:
     return Affine(
         matmul(second.matrix, first.matrix), matmul(second.matrix, first.offset) + second.offset
     )
+
+
+def scan_states(
+    maps: Affine, state: Float[Array, "... K V"]
+) -> tuple[Float[Array, "N ... K V"], Float[Array, "... K V"]]:
+    """The state before each of N maps, and after the last."""
+    # With the state folded into the first map, only offsets are wanted of the scan, and the
+    # compiler drops half of its products of matrices.
+    offset = maps.offset.at[0].add(matmul(maps.matrix[0], state))
+    ends = jax.lax.associative_scan(compose, Affine(maps.matrix, offset)).offset
+    return jnp.concatenate([state[None], ends[:-1]]), ends[-1]

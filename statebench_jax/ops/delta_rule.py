@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from statebench_jax.ops import delta_chunks
+from statebench_jax.ops import delta_chunks, delta_scan
 from statebench_jax.ops.segments import segment_starts
 
 METHODS = ("auto", "recurrent", "chunked", "associative")
@@ -26,13 +26,22 @@ class _Tokens(NamedTuple):
     beta: Float[Array, "..."]
 
 
-def resolve_method(method: str = "auto") -> str:
-    """The method that `method` stands for on the default back end."""
+def resolve_method(method: str = "auto", platform: str | None = None) -> str:
+    """The method that `method` stands for on a platform; by default, on the one here."""
     if method not in METHODS:
         raise ValueError(f"method is '{method}'. Choose from: {', '.join(METHODS)}.")
     if method != "auto":
         return method
-    return "chunked" if jax.default_backend() == "cpu" else "associative"
+    return "chunked" if (platform or jax.default_backend()) == "cpu" else "associative"
+
+
+def choose_chunk_size(key_dim: int, method: str = "auto", platform: str | None = None) -> int:
+    """Work within a chunk grows with its size, and work between chunks with K over its size."""
+    if (platform or jax.default_backend()) != "cpu":
+        return 64
+    if method == "associative" and key_dim > 32:
+        return 64
+    return 16 if key_dim <= 16 else 32
 
 
 def gated_delta_rule(
@@ -70,8 +79,7 @@ def gated_delta_rule(
     """
     _check_shapes(q, k, v, log_decay, beta, initial_state, segment_ids)
     if chunk_size is None:
-        on_cpu = jax.default_backend() == "cpu"
-        chunk_size = (16 if k.shape[-1] <= 32 else 32) if on_cpu else 64
+        chunk_size = choose_chunk_size(k.shape[-1], method)
     elif chunk_size < 1:
         raise ValueError(f"chunk_size is {chunk_size}, but must be at least 1.")
     method = "recurrent" if method == "auto" and q.shape[1] == 1 else resolve_method(method)
@@ -116,7 +124,7 @@ def _run(
     batch, length, heads, key_dim = tokens.q.shape
     values = tokens.v
     if state is None:
-        state = jnp.zeros((batch, heads, key_dim, values.shape[-1]), jnp.float32)
+        state = jnp.zeros_like(values, jnp.float32, (batch, heads, key_dim, values.shape[-1]))
     dtype = jnp.result_type(jnp.float32, state, *tokens)
     state = state.astype(dtype)
     if length == 0:
@@ -125,13 +133,15 @@ def _run(
     if segment_ids is not None:
         tokens = _apply_segments(tokens, segment_ids)
 
+    size = min(chunk_size, length)
     if method == "recurrent":
         state, out = jax.lax.scan(_step, state, _Tokens(*(x.swapaxes(0, 1) for x in tokens)))
         out = out.swapaxes(0, 1)
+    elif method == "chunked":
+        out, state = delta_scan.chunked(size, *_pad(tokens, length + -length % size), state)
     else:
-        scan = _chunked if method == "chunked" else _associative
-        state, out = scan(state, tokens, min(chunk_size, length))
-        out = jnp.moveaxis(out, (0, 3), (1, 2)).reshape(batch, -1, *values.shape[2:])[:, :length]
+        out, state = _associative(state, tokens, size)
+    out = out[:, :length]
     return out.astype(values.dtype if jnp.issubdtype(values.dtype, jnp.floating) else dtype), state
 
 
@@ -151,40 +161,27 @@ def _step(state: State, token: _Tokens) -> tuple[State, Float[Array, "B H V"]]:
     return state, jnp.sum(token.q[..., None] * state, axis=-2)
 
 
-def _split(tokens: _Tokens, chunks: int, size: int) -> _Tokens:
-    """[B, T, H, ...] to [N, B, H, C, ...], padded with tokens of zeros, which change nothing."""
-
-    def split(x: Float[Array, "B T H ..."]) -> Float[Array, "N B H C ..."]:
-        x = jnp.pad(x, [(0, 0), (0, chunks * size - x.shape[1])] + [(0, 0)] * (x.ndim - 2))
-        return jnp.moveaxis(x.reshape(x.shape[0], chunks, size, *x.shape[2:]), (1, 2), (0, 3))
-
-    return _Tokens(*map(split, tokens))
+def _pad(tokens: _Tokens, length: int) -> _Tokens:
+    """Tokens of zeros change nothing."""
+    after = length - tokens.q.shape[1]
+    return _Tokens(*(jnp.pad(x, [(0, 0), (0, after)] + [(0, 0)] * (x.ndim - 2)) for x in tokens))
 
 
-def _chunked(state: State, tokens: _Tokens, size: int) -> tuple[State, Float[Array, "N B H C V"]]:
-    @jax.checkpoint
-    def body(state: State, chunk: _Tokens) -> tuple[State, Float[Array, "B H C V"]]:
-        return delta_chunks.advance(delta_chunks.prepare(*chunk), state)
-
-    return jax.lax.scan(body, state, _split(tokens, -(-tokens.q.shape[1] // size), size))
-
-
-def _associative(
-    state: State, tokens: _Tokens, size: int
-) -> tuple[State, Float[Array, "N B H C V"]]:
-    @jax.checkpoint
-    def body(state: State, span: _Tokens) -> tuple[State, Float[Array, "N B H C V"]]:
-        chunks = delta_chunks.prepare(*span)
-        maps = jax.lax.associative_scan(delta_chunks.compose, delta_chunks.as_affine(chunks))
-        ends = delta_chunks.matmul(maps.matrix, state) + maps.offset
-        _, out = delta_chunks.advance(chunks, jnp.concatenate([state[None], ends[:-1]]))
-        return ends[-1], out
-
+def _associative(state: State, tokens: _Tokens, size: int) -> tuple[Float[Array, "B T H V"], State]:
     needed = -(-tokens.q.shape[1] // size)
     spans = -(-needed // _CHUNKS_PER_SCAN)
     per_span = -(-needed // spans)
-    chunks = _split(tokens, spans * per_span, size)
-    state, out = jax.lax.scan(
-        body, state, _Tokens(*(x.reshape(spans, per_span, *x.shape[1:]) for x in chunks))
-    )
-    return state, out.reshape(-1, *out.shape[2:])
+
+    def split(x: Float[Array, "B T H ..."]) -> Float[Array, "spans N B H C ..."]:
+        x = x.reshape(x.shape[0], spans, per_span, size, *x.shape[2:])
+        return jnp.moveaxis(x, (0, 3), (2, 4))
+
+    def body(state: State, span: _Tokens) -> tuple[State, Float[Array, "N B H C V"]]:
+        chunks = delta_chunks.prepare(*span)
+        starts, state = delta_chunks.scan_states(delta_chunks.as_affine(chunks), state)
+        return state, delta_chunks.outputs(chunks, starts)
+
+    pieces = _Tokens(*map(split, _pad(tokens, spans * per_span * size)))
+    state, out = jax.lax.scan(jax.checkpoint(body), state, pieces)
+    out = jnp.moveaxis(out, (2, 4), (0, 3))
+    return out.reshape(out.shape[0], -1, *out.shape[-2:]), state

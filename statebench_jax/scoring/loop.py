@@ -1,22 +1,24 @@
 """The scoring loop: shortest first, saving as it goes, and skipping what is already scored."""
 
 import base64
+import contextlib
 import dataclasses
 import hashlib
-from collections.abc import Iterable, Mapping
-from typing import Any
+import signal
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 from etils import epath
 from matplotlib.figure import Figure
 
+from statebench_jax import hosts
 from statebench_jax.display import Progress, say
-from statebench_jax.errors import warn
+from statebench_jax.errors import Interrupted, warn
 from statebench_jax.scoring import metrics, plot, table
 from statebench_jax.scoring.scorer import Question, Scorer
-from statebench_jax.storage import files
+from statebench_jax.storage import lock, paths
 from statebench_jax.storage.files import Record
-from statebench_jax.storage.results import ResultFiles
+from statebench_jax.storage.results import PLOT, TABLE, ResultFiles
 from statebench_jax.tasks import Cell, Document, Example, draw_example, get_format
 
 
@@ -48,58 +50,105 @@ def score_cells(
     counts: Mapping[Cell, int],
     *,
     seed: int,
+    recheck: int,
     batch_size: int,
     out: epath.Path,
     title: str,
     trained: tuple[int, int] | None,
 ) -> Results:
-    """Score the first `counts[cell]` test rows of each cell, and write the files in `out`."""
+    """Score the first `counts[cell]` test rows of each cell, and write the files in `out`.
+
+    Up to `recheck` of the longest rows are scored again in float32, unless they were so already.
+    In a job of several processes all call this, and process 0 reads and writes the files.
+    """
     asked: list[Record] = []
     warned: set[str] = set()
-    total = sum(cell.assignments * count for cell, count in counts.items())
-    with files.locked(out), Progress("score", total) as progress:
-        store = ResultFiles(out, scorer.weights)
-        if store.superseded:
-            say(f"Results of other weights were moved to {store.superseded}")
-        for cell in sorted(counts, key=lambda cell: cell.assignments):
+    cells = sorted(counts, key=lambda cell: cell.assignments)
+    with (
+        hosts.leader_enters(lambda: _opened(out, scorer.weights)) as store,
+        Progress("score", sum(cell.assignments * counts[cell] for cell in cells)) as progress,
+    ):
+        for cell in cells:
             found: list[Record] = []
             for start in range(0, counts[cell], batch_size):
+                if hosts.stop_agreed():
+                    raise Interrupted(
+                        "saved the scores so far. Run the same command to resume.", signal.SIGTERM
+                    )
                 indices = range(start, min(start + batch_size, counts[cell]))
                 examples = {index: draw_example(cell, seed, index) for index in indices}
                 warn_unfamiliar(scorer, (e.document for e in examples.values()), warned)
                 found += _score_batch(scorer, store, cell, seed, examples)
                 progress.advance(cell.assignments * len(indices))
+            if cell == cells[-1] and (exact_scorer := scorer.in_float32()):
+                found[:recheck] = _recheck(exact_scorer, store, cell, seed, found[:recheck])
             asked += found
-            store.write_table(metrics.summarise(store.examples))
+            if store:
+                store.write_table(metrics.summarise(store.examples))
             exact = sum(example["exact"] for example in found)
             status = f"{cell.assignments:,} assignments  {exact}/{len(found)} exact"
             progress.report(status, time_left=False)
-        figure = plot.draw(metrics.summarise(store.examples), title, trained)
-        files.write_whole(store.plot_path, plot.to_png(figure))
-    return Results(
-        metrics.summarise(asked), asked, store.table_path, store.plot_path, title, trained
-    )
+        if store:
+            figure = plot.draw(metrics.summarise(store.examples), title, trained)
+            paths.write_whole(store.plot_path, plot.to_png(figure))
+    return Results(metrics.summarise(asked), asked, out / TABLE, out / PLOT, title, trained)
+
+
+@contextlib.contextmanager
+def _opened(out: epath.Path, weights: str) -> Iterator[ResultFiles]:
+    with lock.locked(out), contextlib.closing(ResultFiles(out, weights)) as store:
+        if store.superseded:
+            say(f"Results of other weights were moved to {store.superseded}")
+        yield store
+
+
+def _marks(scorer: Scorer, cell: Cell, examples: Sequence[Example]) -> Iterator[Record]:
+    names = get_format(cell.format).registers
+    replies = scorer.reply([Question(*example[:2]) for example in examples]) if examples else []
+    for (document, _, correct), reply in zip(examples, replies, strict=True):
+        pairs = zip(document.queried, document.answer, strict=True)
+        expected = {names[register]: str(value) for register, value in pairs}
+        yield metrics.mark(expected, reply.values, reply.choice_scores, correct)
 
 
 def _score_batch(
-    scorer: Scorer, store: ResultFiles, cell: Cell, seed: int, examples: Mapping[int, Example]
+    scorer: Scorer,
+    store: ResultFiles | None,
+    cell: Cell,
+    seed: int,
+    examples: Mapping[int, Example],
 ) -> list[Record]:
     shared = {**dataclasses.asdict(cell), "seed": seed, "weights": scorer.weights, **scorer.details}
-    records: dict[int, dict[str, Any]] = {
-        index: {**shared, "index": index, "row": _digest(example)}
-        for index, example in examples.items()
-    }
-    missing = [index for index, record in records.items() if not store.find(record)]
-    if missing:
-        names = get_format(cell.format).registers
-        replies = scorer.reply([Question(*examples[index][:2]) for index in missing])
-        for index, reply in zip(missing, replies, strict=True):
-            document, _, correct = examples[index]
-            pairs = zip(document.queried, document.answer, strict=True)
-            expected = {names[register]: str(value) for register, value in pairs}
-            records[index] |= metrics.mark(expected, reply.values, reply.choice_scores, correct)
-        store.add([records[index] for index in missing])
-    return [store.find(record) or record for record in records.values()]
+    wanted = [{**shared, "index": index, "row": _digest(e)} for index, e in examples.items()]
+    records = hosts.on_leader(lambda: [(store and store.find(row)) or row for row in wanted])
+    missing = [record for record in records if "exact" not in record]
+    marks = _marks(scorer, cell, [examples[record["index"]] for record in missing])
+    for record, found in zip(missing, marks, strict=True):
+        record.update(found)
+    if store and missing:
+        store.add(missing)
+    return records
+
+
+def _recheck(
+    scorer: Scorer, store: ResultFiles | None, cell: Cell, seed: int, records: list[Record]
+) -> list[Record]:
+    """Add to each record what float32 answers, so that rounding cannot pass for a finding."""
+    missing = [record for record in records if "float32" not in record]
+    marks = _marks(scorer, cell, [draw_example(cell, seed, row["index"]) for row in missing])
+    for record, found in zip(missing, marks, strict=True):
+        answer = {name: found[name] for name in ("prediction", "chosen")}
+        agrees = answer.items() <= record.items()
+        record["float32"] = {**answer, "exact": found["exact"], "agrees": agrees}
+    if store and missing:
+        store.add(missing)
+    if store and (changed := sum(not record["float32"]["agrees"] for record in records)):
+        warn(
+            f"at {cell.assignments:,} assignments, float32 answers {changed} of {len(records)} "
+            "programs differently, so rounding affects this result. Evaluate again with "
+            "--config.model.dtype=float32 --config.model.precision=highest."
+        )
+    return records
 
 
 def _digest(example: Example) -> str:

@@ -59,5 +59,7 @@ def summarise(examples: Iterable[Record]) -> list[Record]:
             low, high = wilson(share, len(group))
             for suffix, value in (("", share), ("_low", low), ("_high", high)):
                 row[metric + suffix] = round(value, 6)
+        again = [example["float32"]["agrees"] for example in group if "float32" in example]
+        row["rechecked"], row["disagreements"] = len(again), again.count(False)
         rows.append(row | {name: first[name] for name in (*CELL, "step", "weights")})
     return rows

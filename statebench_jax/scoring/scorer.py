@@ -1,5 +1,6 @@
 """What the scoring loop asks of a model, and the scorer for our own."""
 
+import dataclasses
 import hashlib
 import json
 from collections.abc import Callable, Sequence
@@ -9,10 +10,9 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Bool, Int
 
-from statebench_jax import ops
 from statebench_jax.config import Settings, distinctive_values
+from statebench_jax.config.schema import ARITHMETIC_KEYS
 from statebench_jax.data.encoding import Encoded, Encoder
-from statebench_jax.models.mixer import compute_dtype
 from statebench_jax.models.stack import Params, Stack
 from statebench_jax.scoring.streaming import Continuation, Streamer, Tokens
 from statebench_jax.tasks import TMP, Document
@@ -30,12 +30,15 @@ class Reply(NamedTuple):
 
 class Scorer(Protocol):
     weights: str  # changes when the model does
-    details: dict[str, Any]  # "step", "dtype" and "method"
+    details: dict[str, Any]  # "step", "dtype", "precision" and "method"
 
     def unfamiliar(self, document: Document) -> set[tuple[str, str]]:
         """What the document holds that training never showed, as (kind of thing, name)."""
 
     def reply(self, questions: Sequence[Question]) -> list[Reply]: ...
+
+    def in_float32(self) -> "Scorer | None":
+        """The same model in full float32 arithmetic, or None if this one is that already."""
 
 
 class Weights(NamedTuple):
@@ -54,14 +57,21 @@ class ModelScorer:
         self._settings, self._encoder, self._seen = settings, encoder, weights.seen
         self._streamer = Streamer(model, weights.params, mesh, settings.eval.segment)
         # Settings such as RoPE change the model without changing a weight.
-        changed = distinctive_values(settings)
+        changed = {
+            k: v for k, v in distinctive_values(settings).items() if k not in ARITHMETIC_KEYS
+        }
         identity = json.dumps([weights.checksum, weights.step, changed], sort_keys=True)
         self.weights = hashlib.sha256(identity.encode()).hexdigest()[:12]
-        self.details = {
-            "step": weights.step,
-            "dtype": compute_dtype(settings.model).name,
-            "method": ops.resolve_method(settings.model.delta_method),
-        }
+        self.details = {"step": weights.step, **model.arithmetic()}
+        self._source = model, weights, mesh
+
+    def in_float32(self) -> "ModelScorer | None":
+        model, weights, mesh = self._source
+        on_cpu = mesh.devices.flat[0].platform == "cpu"  # where every precision is the highest
+        if model.config.dtype == "float32" and (on_cpu or self.details["precision"] == "highest"):
+            return None
+        config = dataclasses.replace(model.config, dtype="float32", precision="highest")
+        return ModelScorer(self._settings, model.clone(config=config), weights, self._encoder, mesh)
 
     def unfamiliar(self, document: Document) -> set[tuple[str, str]]:
         encoder, trained = self._encoder, self._settings.task.variables
@@ -80,7 +90,7 @@ class ModelScorer:
         answers = [
             _Answer(encoder, q, int(p[-1])) for q, p in zip(questions, prefixes, strict=True)
         ]
-        width = -(-max(answer.longest for answer in answers) // 16) * 16
+        width = streamer.width(max(answer.longest for answer in answers))
         capacity = streamer.capacity(max(map(len, prefixes)), width)
         rows = streamer.rows(len(questions), capacity)
 

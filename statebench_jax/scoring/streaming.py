@@ -1,13 +1,13 @@
 """Running our models over long inputs: one compiled segment, with carried state."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int
 
 from statebench_jax import sharding
@@ -35,13 +35,13 @@ def _round_up(number: int, multiple: int) -> int:
     return -(-number // multiple) * multiple
 
 
-def _split_state(state: State) -> State:
-    return jax.tree.map(lambda leaf: sharding.split_rows(leaf) if leaf.ndim else leaf, state)
+def _split_state(model: Stack, state: State) -> State:
+    return jax.tree.map(sharding.constrain, state, model.state_axes(state))
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
 def _empty(model: Stack, rows: int, capacity: int) -> State:
-    return _split_state(model.init_state(rows, capacity))
+    return _split_state(model, model.init_state(rows, capacity))
 
 
 @functools.partial(jax.jit, static_argnums=0, donate_argnums=2)
@@ -50,7 +50,7 @@ def _read(
 ) -> State:
     # The logits are dropped, so the compiler drops the last layer's outputs too. When that
     # layer is attention it only fills its cache, and reading takes linear time.
-    return _split_state(model.apply({"params": params}, tokens, state, ids)[1])
+    return _split_state(model, model.apply({"params": params}, tokens, state, ids)[1])
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -60,31 +60,45 @@ def _continue(
     logits, _ = model.apply({"params": params}, tokens, state, ids)
     following = jnp.roll(tokens, -1, axis=1)[..., None]
     chosen = jnp.take_along_axis(jax.nn.log_softmax(logits), following, axis=-1)[..., 0]
-    return logits.argmax(axis=-1), chosen
+    # Whole on every device, so that every process can read them.
+    return sharding.constrain(logits.argmax(axis=-1), ""), sharding.constrain(chosen, "")
 
 
 class Streamer:
     """Reads prefixes once, and then scores any number of continuations of them."""
 
-    def __init__(self, model: Stack, params: Params, mesh: Mesh, segment: int):
-        self._model, self._params, self._mesh, self._segment = model, params, mesh, segment
+    def __init__(self, model: Stack, params: Params, mesh: sharding.AnyMesh, segment: int):
+        self._model, self._params, self._mesh = model, params, mesh
+        self._parts = sharding.shards(mesh, "tokens")
+        self._segment = _round_up(segment, self._parts)
+
+    def width(self, tokens: int) -> int:
+        """Room for continuations of that many tokens. Each width is compiled for."""
+        return _round_up(tokens, math.lcm(16, self._parts))
 
     def capacity(self, prefix_length: int, width: int) -> int:
         needed = _round_up(prefix_length, self._segment) + width
-        return max(_SMALLEST_CACHE, _power_of_two(needed))
+        return _round_up(max(_SMALLEST_CACHE, _power_of_two(needed)), self._parts)
+
+    def abstract_state(self, rows: int, capacity: int) -> State:
+        def place(leaf: jax.ShapeDtypeStruct, axes: str) -> jax.ShapeDtypeStruct:
+            where = sharding.fitted(self._mesh, leaf.shape, axes.split())
+            return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=where)
+
+        state = jax.eval_shape(lambda: self._model.init_state(rows, capacity))
+        return jax.tree.map(place, state, self._model.state_axes(state))
 
     def rows(self, wanted: int, capacity: int) -> int:
         """How many rows to run at once: a power of two on each device, if their state fits."""
-        shards = sharding.row_shards(self._mesh)
-        state = jax.eval_shape(lambda: self._model.init_state(1, capacity))
-        size = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(state))
+        shards = sharding.shards(self._mesh, "batch")
+        size = sharding.held_bytes(self.abstract_state(shards, capacity))
         each = _power_of_two(-(-wanted // shards))
         while each > 1 and each * size > _STATE_BYTES_PER_DEVICE:
             each //= 2
         return each * shards
 
     def read(self, prefixes: Sequence[Tokens], rows: int, capacity: int) -> State:
-        with jax.set_mesh(self._mesh):
+        with sharding.using(self._mesh):
             state = _empty(self._model, rows, capacity)
             for start in range(0, max(map(len, prefixes)), self._segment):
                 pieces = [prefix[start : start + self._segment] for prefix in prefixes]
@@ -97,7 +111,7 @@ class Streamer:
         self, state: State, pieces: Sequence[Tokens], rows: int, width: int
     ) -> Continuation:
         """`state` is left as it is, so that it serves every continuation."""
-        with jax.set_mesh(self._mesh):
+        with sharding.using(self._mesh):
             found = _continue(self._model, self._params, state, *self._pad(pieces, rows, width))
         return Continuation(*jax.device_get(found))
 
@@ -107,4 +121,8 @@ class Streamer:
         tokens, ids = np.zeros((2, rows, width), np.int32)
         for row, piece in enumerate(pieces):
             tokens[row, : len(piece)], ids[row, : len(piece)] = piece, 1
-        return jax.device_put((tokens, ids), sharding.named(self._mesh, "batch"))
+        by_row = sharding.named(self._mesh, "batch")
+        return (
+            jax.make_array_from_callback(tokens.shape, by_row, tokens.__getitem__),
+            jax.make_array_from_callback(ids.shape, by_row, ids.__getitem__),
+        )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from statebench_jax.scoring.metrics import METRICS
 from statebench_jax.storage.files import Record
-from statebench_jax.storage.results import CONDITION
+from statebench_jax.storage.results import ARITHMETIC, CONDITION
 
 _HEADER = ["assignments", "count", "exact", "per variable", "five-choice"]
 
@@ -17,7 +17,7 @@ def by_condition(rows: Sequence[Record]) -> dict[str, list[Record]]:
     for row in rows:
         parts = [row["level"], f"{row['variables']} variables", row["suite"], row["format"]]
         parts += [f"{row['filler']:.0%} filler"] if row["filler"] else []
-        parts += [f"{name} {row[name]}" for name in ("seed", "dtype", "method") if name in varying]
+        parts += [f"{name} {row[name]}" for name in ("seed", *ARITHMETIC) if name in varying]
         groups.setdefault(", ".join(parts), []).append(row)
     return groups
 
@@ -27,13 +27,25 @@ def _texts(row: Record) -> list[str]:
     return [f"{row['assignments']:,}", str(row["count"]), *scores]
 
 
+def rounding_notes(rows: Sequence[Record]) -> list[str]:
+    """What rescoring in float32 showed."""
+    return [
+        f"At {row['assignments']:,} assignments, float32 changes the answer to "
+        f"{row['disagreements']} of {row['rechecked']} programs that were scored again."
+        + " Rounding affects this result."
+        * (row["disagreements"] > 0)
+        for row in rows
+        if row["rechecked"]
+    ]
+
+
 def as_text(rows: Sequence[Record]) -> str:
     blocks = []
     for caption, cells in by_condition(rows).items():
         lines = [_HEADER, *map(_texts, cells)]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         body = ["  ".join(map(str.rjust, line, widths)) for line in lines]
-        blocks.append("\n".join([f"{caption} (95% intervals)", *body]))
+        blocks.append("\n".join([f"{caption} (95% intervals)", *body, *rounding_notes(cells)]))
     return "\n\n".join(blocks)
 
 
@@ -45,5 +57,6 @@ def as_html(rows: Sequence[Record]) -> str:
         f"<table><caption>{html.escape(caption)} (95% intervals)</caption>{line('th', _HEADER)}"
         + "".join(line("td", _texts(cell)) for cell in cells)
         + "</table>"
+        + "".join(f"<p>{note}</p>" for note in rounding_notes(cells))
         for caption, cells in by_condition(rows).items()
     )

@@ -1,64 +1,19 @@
-"""Reading and writing files so that a kill at any moment leaves nothing half written."""
+"""Versioned JSON and JSON Lines files, which a kill at any moment leaves readable."""
 
-import contextlib
 import json
-import os
-from collections.abc import Iterable, Iterator, Sequence
+import time
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-import filelock
 from etils import epath
 
 from statebench_jax.errors import StateBenchError, describe
+from statebench_jax.storage import paths
 
 FORMAT_VERSION = 1
+_UPLOAD_SECONDS = 30
 
 Record = dict[str, Any]
-
-
-def folder_path(name: str | os.PathLike[str]) -> epath.Path:
-    text = os.fspath(name)
-    if "://" in text:
-        raise StateBenchError(f"{text} is a URL. Give a folder on a local or mounted file system.")
-    if not text:
-        raise StateBenchError("the folder's name is empty.")
-    return epath.Path(os.path.expanduser(text))
-
-
-@contextlib.contextmanager
-def locked(folder: epath.Path) -> Iterator[None]:
-    """Make the folder and be its only writer. The system frees the lock of a job that dies."""
-    lock = filelock.FileLock(os.fspath(folder / ".lock"), blocking=False)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        if not os.access(folder, os.W_OK):
-            raise PermissionError(0, "Permission denied")
-        lock.acquire()
-    except filelock.Timeout:
-        raise StateBenchError(
-            f"another job is writing to {folder}. Wait for it to end, or use another folder."
-        ) from None
-    except OSError as error:
-        raise StateBenchError(
-            f"cannot write to the folder {folder} ({error.strerror}). Use another folder."
-        ) from None
-    try:
-        yield
-    finally:
-        lock.release()
-
-
-def _write(path: epath.Path, data: bytes, mode: str) -> None:
-    with open(path, mode) as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
-
-
-def write_whole(path: epath.Path, data: str | bytes) -> None:
-    partial = path.with_name(f".{path.name}.partial")
-    _write(partial, data.encode() if isinstance(data, str) else data, "wb")
-    partial.replace(path)
 
 
 def _lines(records: Iterable[Record]) -> bytes:
@@ -66,17 +21,38 @@ def _lines(records: Iterable[Record]) -> bytes:
     return "".join(json.dumps(record, allow_nan=False) + "\n" for record in versioned).encode()
 
 
-def write_lines(path: epath.Path, records: Iterable[Record]) -> None:
-    write_whole(path, _lines(records))
+class LineFile:
+    """A JSON Lines file that grows. In a bucket it is uploaded whole, now and then."""
 
+    def __init__(self, path: epath.Path, records: Iterable[Record]):
+        self._path = path
+        self.replace(records)
 
-def append_lines(path: epath.Path, records: Iterable[Record]) -> None:
-    _write(path, _lines(records), "ab")
+    def replace(self, records: Iterable[Record]) -> None:
+        self._write(_lines(records))
+
+    def append(self, records: Iterable[Record]) -> bool:
+        """Whether the records were written now. If not, `flush` writes them."""
+        if not paths.is_remote(self._path):
+            paths.append_local(self._path, _lines(records))
+            return True
+        self._waiting.append(_lines(records))
+        if time.monotonic() - self._written_at >= _UPLOAD_SECONDS:
+            self.flush()
+        return not self._waiting
+
+    def flush(self) -> None:
+        if self._waiting:
+            self._write(b"".join([self._written, *self._waiting]))
+
+    def _write(self, data: bytes) -> None:
+        paths.write_whole(self._path, data)
+        self._written, self._written_at, self._waiting = data, time.monotonic(), list[bytes]()
 
 
 def read_lines(path: epath.Path, required: Sequence[str]) -> list[Record]:
     """The records of a JSON Lines file, less a last line that a kill cut short."""
-    data = path.read_bytes() if path.exists() else b""
+    data = paths.read(path)
     lines = data.decode(json.detect_encoding(data), errors="replace").split("\n")
     records = []
     for number, line in enumerate(lines, 1):
@@ -123,12 +99,3 @@ def check_record(record: Any, where: str, required: Sequence[str]) -> Record:
         if key not in record:
             raise StateBenchError(f"{where} lacks '{key}'. Mend or remove it.")
     return record
-
-
-def unused_name(path: epath.Path) -> epath.Path:
-    """`path`, or `path-2`, `path-3`, … if it is taken."""
-    candidate, number = path, 1
-    while candidate.exists():
-        number += 1
-        candidate = path.with_name(f"{path.name}-{number}")
-    return candidate

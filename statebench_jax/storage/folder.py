@@ -21,7 +21,7 @@ from statebench_jax.config import (
     to_settings,
 )
 from statebench_jax.errors import StateBenchError
-from statebench_jax.storage import files
+from statebench_jax.storage import files, paths
 from statebench_jax.user_code import without_comments
 
 DERIVED_KEYS = ("data.row_length", "model.vocab_size")  # 0 in a config means "work it out"
@@ -50,7 +50,7 @@ class RunRecord:
 
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str]):
-        self.path = files.folder_path(path)
+        self.path = paths.folder_path(path)
         self.config = self.path / "config.json"
         self.tokenizer = self.path / "tokenizer.json"
         self.checkpoints = self.path / "checkpoints"
@@ -68,8 +68,8 @@ class RunFolder:
         return folder
 
     def read(self) -> RunRecord:
-        if not self.config.exists():
-            state = "has no config.json" if self.path.exists() else "does not exist"
+        if not paths.exists(self.config):
+            state = "has no config.json" if paths.exists(self.path) else "does not exist"
             raise StateBenchError(f"{self.path} {state}, so it is not a run folder.")
         required = ("config", "plugins", "derived", "extensions")
         stored = files.parse_record(self.config.read_bytes(), str(self.config), required)
@@ -90,13 +90,13 @@ class RunFolder:
             "plugins": record.plugins,
             "versions": _versions(),
         }
-        files.write_whole(self.config, json.dumps(stored, indent=2) + "\n")
+        paths.write_whole(self.config, json.dumps(stored, indent=2) + "\n")
 
     def continued_by(self, wanted: RunRecord) -> RunRecord | None:
         """The run that is here, if any. One that `wanted` cannot continue is refused."""
-        if not os.path.exists(self.config):
+        if not paths.exists(self.config):
             for name in _OUR_FILES:
-                if os.path.exists(self.path / name):
+                if paths.exists(self.path / name):
                     raise StateBenchError(
                         f"{self.path} holds {name} but no config.json, so it is not a run that "
                         "can be continued. Use another --workdir."

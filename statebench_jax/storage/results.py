@@ -6,11 +6,14 @@ from collections.abc import Sequence
 
 from etils import epath
 
-from statebench_jax.storage import files
+from statebench_jax.storage import files, lock, paths
 from statebench_jax.storage.files import Record
 
+TABLE, PLOT = "results.csv", "extrapolation.png"
+
+ARITHMETIC = ("dtype", "precision", "method")
 # All that can change a score, but for the weights: what rows, and what arithmetic.
-CONDITION = ("level", "suite", "format", "variables", "filler", "seed", "dtype", "method")
+CONDITION = ("level", "suite", "format", "variables", "filler", "seed", *ARITHMETIC)
 CELL = (*CONDITION, "assignments")
 _REQUIRED = (*CELL, "weights", "step", "index", "row", "exact", "per_variable", "choice")
 
@@ -24,22 +27,21 @@ class ResultFiles:
 
     def __init__(self, folder: epath.Path, weights: str):
         self.examples_path = folder / "examples.jsonl"
-        self.table_path = folder / "results.csv"
-        self.plot_path = folder / "extrapolation.png"
+        self.table_path = folder / TABLE
+        self.plot_path = folder / PLOT
         stored = files.read_lines(self.examples_path, _REQUIRED)
         others = [example for example in stored if example["weights"] != weights]
         foreign = not self.examples_path.exists() and self.table_path.exists()
         self.superseded: epath.Path | None = None
         if others or foreign:
             name = f"step-{others[0]['step']}" if others else "unknown"
-            self.superseded = files.unused_name(folder / "superseded" / name)
-            self.superseded.mkdir(parents=True)
+            self.superseded = paths.unused_name(folder / "superseded" / name)
             # The examples go last: while they are here, a rerun finishes the move.
             for path in (self.plot_path, self.table_path, self.examples_path):
                 if path.exists():
-                    path.rename(self.superseded / path.name)
+                    paths.move(path, self.superseded / path.name)
         self._examples = {_key(e): e for e in stored if e["weights"] == weights}
-        files.write_lines(self.examples_path, self.examples)
+        self._lines = files.LineFile(self.examples_path, self.examples)
 
     @property
     def examples(self) -> list[Record]:
@@ -51,16 +53,21 @@ class ResultFiles:
         return found if found and found["row"] == wanted["row"] else None
 
     def add(self, examples: Sequence[Record]) -> None:
+        lock.check_held(self.examples_path.parent)
         replaces = any(_key(example) in self._examples for example in examples)
         self._examples.update((_key(example), example) for example in examples)
         if replaces:
-            files.write_lines(self.examples_path, self.examples)
+            self._lines.replace(self.examples)
         else:
-            files.append_lines(self.examples_path, examples)
+            self._lines.append(examples)
 
     def write_table(self, rows: Sequence[Record]) -> None:
+        self._lines.flush()
         text = io.StringIO()
         writer = csv.DictWriter(text, [*rows[0], "format_version"], lineterminator="\n")
         writer.writeheader()
         writer.writerows({**row, "format_version": files.FORMAT_VERSION} for row in rows)
-        files.write_whole(self.table_path, text.getvalue())
+        paths.write_whole(self.table_path, text.getvalue())
+
+    def close(self) -> None:
+        self._lines.flush()

@@ -1,7 +1,7 @@
 """StateBench's programs: how they are drawn, rewritten, run and written down. NumPy only."""
 
 from statebench_jax.tasks.choices import draw_choices
-from statebench_jax.tasks.documents import Document, compose
+from statebench_jax.tasks.documents import Bundle, Document, compose
 from statebench_jax.tasks.examples import Cell, Example, draw_example, draw_training_document
 from statebench_jax.tasks.formats import FORMATS, Format, get_format
 from statebench_jax.tasks.levels import LEVELS, level_name, to_level
@@ -14,6 +14,7 @@ __all__ = [
     "SUITES",
     "TMP",
     "VALUES",
+    "Bundle",
     "Cell",
     "Document",
     "Example",

@@ -4,7 +4,7 @@ import dataclasses
 from typing import Self
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 from statebench_jax.tasks.program import Kind, Program
 
@@ -35,28 +35,59 @@ class Document:
         argument = np.append(self.argument[start], answer)
         return type(self)(self.kind[start:], self.target[start:], argument, self.answers)
 
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Bundle:
+    """Documents end to end, so that one pass of NumPy serves them all."""
+
+    lines: Int[np.ndarray, "3 L"]  # kind, target and argument
+    ends: Int[np.ndarray, " P"]
+    answers: int  # of each
+
+    @classmethod
+    def of(cls, document: Document) -> Self:
+        lines = np.stack([document.kind, document.target, document.argument])
+        return cls(lines, np.array([len(document)]), document.answers)
+
+    @property
+    def sizes(self) -> Int[np.ndarray, " P"]:
+        return np.diff(self.ends, prepend=0)
+
+    def documents(self) -> list[Document]:
+        pieces = np.split(self.lines, self.ends[:-1], axis=1)
+        return [Document(*piece, answers=self.answers) for piece in pieces]  # type: ignore[misc]
+
     def insert(
         self,
         before: Int[np.ndarray, " N"],
+        owner: Int[np.ndarray, " N"],
         kind: Kind,
         target: Int[np.ndarray, " N"] | int,
-        argument: Int[np.ndarray, " N"] | int,
+        argument: Int[np.ndarray, " N"],
     ) -> Self:
-        return type(self)(
-            np.insert(self.kind, before, kind),
-            np.insert(self.target, before, target),
-            np.insert(self.argument, before, argument),
-            self.answers,
-        )
+        """Lines that go before the same one keep their order. `owner` is each one's document."""
+        new = np.empty((3, len(before)), self.lines.dtype)
+        new[0], new[1], new[2] = kind, target, argument
+        ends = self.ends + np.cumsum(np.bincount(owner, minlength=len(self.ends)))
+        return type(self)(np.insert(self.lines, before, new, axis=1), ends, self.answers)
 
-    def with_filler(self, rng: np.random.Generator, share: float, stops: int) -> Self:
-        """Make `share` of the prefix's lines filler, each `stops` full stops long."""
-        if share == 0:
+    def with_filler(
+        self,
+        rng: np.random.Generator,
+        shares: Float[np.ndarray, " P"],
+        stops: Int[np.ndarray, " P"],
+    ) -> Self:
+        """Make that share of each prefix's lines filler, each that many full stops long."""
+        if not shares.any():
             return self
-        lines = len(self) - self.answers
-        counted = int((self.kind < Kind.ASSERTION).sum()) + 1  # the instruction counts as a line
-        count = max(1, round(counted * share / (1 - share)))
-        return self.insert(rng.integers(lines + 1, size=count), Kind.FILLER, 0, stops)
+        sizes = self.sizes
+        starts = self.ends - sizes
+        # The instruction counts as a line.
+        counted = np.add.reduceat(self.lines[0] < Kind.ASSERTION, starts, dtype=int) + 1
+        counts = np.maximum(shares > 0, np.round(counted * shares / (1 - shares)).astype(int))
+        owner = np.repeat(np.arange(len(sizes)), counts)
+        before = starts[owner] + rng.integers((sizes - self.answers + 1)[owner])
+        return self.insert(before, owner, Kind.FILLER, 0, stops[owner])
 
 
 def compose(program: Program, answer: Int[np.ndarray, " R"]) -> Document:

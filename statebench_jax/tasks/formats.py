@@ -49,8 +49,13 @@ class Format:
         body = self.separator(document).join(lines[: -document.answers])
         return f"{self.instruction}\n\n{body}", " ".join(lines[-document.answers :])
 
-    def mean_statement_length(self, program: Program) -> int:
-        return round(self._lengths[program.kind, program.target, program.argument].mean())
+    def mean_statement_lengths(
+        self, programs: Program, sizes: Int[np.ndarray, " P"]
+    ) -> Int[np.ndarray, " P"]:
+        """In characters, for programs of these sizes that stand end to end."""
+        each = self._lengths[programs.kind, programs.target, programs.argument]
+        totals = np.add.reduceat(each, np.cumsum(sizes) - sizes, dtype=int)
+        return np.round(totals / sizes).astype(int)
 
     @functools.cached_property
     def _lengths(self) -> Int[np.ndarray, "kind target argument"]:

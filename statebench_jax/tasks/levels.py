@@ -3,18 +3,21 @@
 from collections.abc import Callable
 
 import numpy as np
+from jaxtyping import Int
 
 from statebench_jax.errors import unknown
-from statebench_jax.tasks.program import VALUES, Kind, Program, initial_values, last_write, trace
+from statebench_jax.tasks.program import VALUES, Kind, Program, last_write, trace
 
 
-def to_r_trivial(program: Program) -> Program:
+def to_r_trivial(program: Program, owner: Int[np.ndarray, " S"] | int = 0) -> Program:
     """Make every statement write its target's initial value.
 
     `a <- 3; b <- 7; b <- a;` becomes `a <- 3; b <- 7; b <- 7;`. The state never changes.
     """
+    register = owner * (int(program.target.max()) + 1) + program.target
+    _, first, which = np.unique(register, return_index=True, return_inverse=True)
     literals = np.full_like(program.kind, Kind.LITERAL)
-    return Program(literals, program.target, initial_values(program)[program.target])
+    return Program(literals, program.target, program.argument[first][which])
 
 
 def to_aperiodic(program: Program) -> Program:
@@ -59,5 +62,8 @@ def level_name(name: str) -> str:
     return plain
 
 
-def to_level(program: Program, level: str) -> Program:
-    return _REWRITINGS[level_name(level)](program)
+def to_level(program: Program, level: str, owner: Int[np.ndarray, " S"] | int = 0) -> Program:
+    """For programs that stand end to end, `owner` says which each statement belongs to."""
+    rewrite = _REWRITINGS[level_name(level)]
+    # The other rewritings look back no further than a register's last write.
+    return to_r_trivial(program, owner) if rewrite is to_r_trivial else rewrite(program)

@@ -1,6 +1,7 @@
 """The `published` suite: general finite programs with the distribution of Ai2's."""
 
 import math
+import operator
 
 import numpy as np
 from jaxtyping import Int
@@ -13,76 +14,105 @@ MAX_ASSIGNMENTS = 10_000_000
 _MAX_RESETS = 64
 
 
-def sample_published(rng: np.random.Generator, variables: int, assignments: int) -> Program:
+def sample_published(
+    rng: np.random.Generator, variables: int, assignments: int | Int[np.ndarray, " P"]
+) -> Program:
     """An opening that sets every register, then `assignments` statements of swaps and resets.
 
     With 2 variables and 5 assignments:
     `b <- 7; TMP <- 1; a <- 3; TMP <- b; a <- 52; TMP <- a; a <- b; b <- TMP;`
+
+    Several lengths give as many programs, end to end, for little more than the cost of one. Each
+    opening overwrites all that came before, so together they are a program too.
     """
-    drawn = math.floor(math.exp(rng.uniform(0, math.log(_MAX_RESETS + 1))))
-    resets = max(0, min(_MAX_RESETS, drawn, assignments - 3))
-    swaps, spare = divmod(assignments - resets, 3)
-    pairs = _balanced_pairs(rng, variables, swaps)
-    reset_before = np.arange(resets) * max(1, round(0.8 * swaps)) // max(resets, 1)
+    lengths = np.atleast_1d(assignments)
+    count, opening = len(lengths), variables + 1
+    drawn = np.exp(rng.uniform(0, math.log(_MAX_RESETS + 1), count)).astype(int)
+    resets = np.maximum(0, np.minimum(np.minimum(drawn, _MAX_RESETS), lengths - 3))
+    swaps, spare = np.divmod(lengths - resets, 3)
+    starts = np.cumsum(lengths + opening) - (lengths + opening)
 
-    opening = variables + 1
-    size = opening + assignments
+    size = int(lengths.sum()) + count * opening
     kind = np.full(size, Kind.COPY, np.int8)
-    target = np.full(size, TMP, np.int16)
-    argument = np.full(size, TMP, np.int16)
+    target, argument = np.full((2, size), TMP, np.int16)
 
-    initial = np.append(rng.integers(VALUES), rng.choice(VALUES, variables, replace=False))
-    kind[:opening] = Kind.LITERAL
-    target[:opening] = rng.permutation(opening)
-    argument[:opening] = initial[target[:opening]]
-    body = opening + spare
-    argument[opening:body] = rng.integers(1, variables + 1, spare)
+    values = _shuffled(rng, count, VALUES)  # the variables' first values, then the free ones
+    initial = np.column_stack([rng.integers(VALUES, size=count), values[:, :variables]])
+    at, order = starts[:, None] + np.arange(opening), _shuffled(rng, count, opening)
+    kind[at], target[at], argument[at] = Kind.LITERAL, order, np.take_along_axis(initial, order, 1)
+    owner, index = _ragged(spare)
+    argument[starts[owner] + opening + index] = rng.integers(1, variables + 1, len(owner))
 
-    swap = np.arange(swaps)
-    swap_at = body + 3 * swap + np.searchsorted(reset_before, swap, side="right")
+    # From here on, swaps and resets are counted through all the programs.
+    heads = np.cumsum(opening + spare)
+    swap_owner, pairs = _balanced_pairs(rng, variables, swaps)
+    reset_owner, index = _ragged(resets)
+    spread = np.maximum(1, np.round(0.8 * swaps).astype(int))
+    reset_before = (np.cumsum(swaps) - swaps)[reset_owner]
+    reset_before += index * spread[reset_owner] // resets[reset_owner]
+
+    swap = np.arange(len(pairs))
+    passed = np.searchsorted(reset_before, swap, side="right")
+    swap_at = heads[swap_owner] + 3 * swap + passed
     argument[swap_at] = target[swap_at + 1] = pairs[:, 0]
     argument[swap_at + 1] = target[swap_at + 2] = pairs[:, 1]
 
-    reset_at = body + 3 * reset_before + np.arange(resets)
+    reset_at = heads[reset_owner] + 3 * reset_before + np.arange(len(reset_before))
     kind[reset_at] = Kind.LITERAL
-    target[reset_at] = _reset_targets(rng, variables, pairs, reset_before)
+    target[reset_at] = _reset_targets(rng, variables, pairs, passed + swap_owner, resets)
     program = Program(kind, target, argument)
-    _fill_reset_values(rng, program, reset_at, held=initial[1:].tolist())
+    _fill_reset_values(rng, program, reset_at, reset_owner, values[:, variables:])
     return program
 
 
+def _shuffled(rng: np.random.Generator, rows: int, size: int) -> Int[np.ndarray, "rows size"]:
+    return rng.permuted(np.broadcast_to(np.arange(size, dtype=np.int16), (rows, size)), axis=1)
+
+
+def _ragged(counts: Int[np.ndarray, " P"]) -> tuple[Int[np.ndarray, " N"], Int[np.ndarray, " N"]]:
+    """Each item's owner, and its index there. Counts of 2, 0, 1 give 0 0 2 and 0 1 0."""
+    owner = np.repeat(np.arange(len(counts)), counts)
+    return owner, np.arange(len(owner)) - (np.cumsum(counts) - counts)[owner]
+
+
 def _balanced_pairs(
-    rng: np.random.Generator, variables: int, swaps: int
-) -> Int[np.ndarray, "swaps 2"]:
-    """Each swap takes the two least-used variables, so they come in shuffled rounds."""
-    count = -(-2 * swaps // variables)
-    rounds = rng.permuted(np.tile(np.arange(1, variables + 1, dtype=np.int16), (count, 1)), axis=1)
+    rng: np.random.Generator, variables: int, swaps: Int[np.ndarray, " P"]
+) -> tuple[Int[np.ndarray, " N"], Int[np.ndarray, "N 2"]]:
+    """Each swap's program and variables. It takes the two least used, so they come in rounds."""
+    doubles = -(-swaps // variables)  # two rounds make a whole number of swaps
+    rounds = 1 + _shuffled(rng, 2 * int(doubles.sum()), variables)
     if variables % 2:
         # Every other round leaves one over, which pairs with another from the next round.
-        clash = 2 * np.flatnonzero(rounds[:-1:2, -1] == rounds[1::2, 0]) + 1
+        clash = 2 * np.flatnonzero(rounds[::2, -1] == rounds[1::2, 0]) + 1
         other = rng.integers(1, variables, len(clash))
         rounds[clash, 0], rounds[clash, other] = rounds[clash, other], rounds[clash, 0]
-    return rounds.reshape(-1)[: 2 * swaps].reshape(swaps, 2)
+    owner, index = _ragged(swaps)
+    return owner, rounds.reshape(-1, 2)[(np.cumsum(doubles) - doubles)[owner] * variables + index]
 
 
 def _reset_targets(
     rng: np.random.Generator,
     variables: int,
-    pairs: Int[np.ndarray, "swaps 2"],
-    reset_before: Int[np.ndarray, " resets"],
+    pairs: Int[np.ndarray, "N 2"],
+    stretch: Int[np.ndarray, " N"],
+    resets: Int[np.ndarray, " P"],
 ) -> list[int]:
-    """The variable with the most swaps to come, then the one least reset, then any."""
-    resets = len(reset_before)
-    resets_passed = np.searchsorted(reset_before, np.arange(len(pairs)), side="right")
-    uses = np.bincount(
-        (resets_passed[:, None] * variables + pairs - 1).ravel(), minlength=(resets + 1) * variables
-    ).reshape(resets + 1, variables)
-    to_come = np.cumsum(uses[::-1], axis=0)[::-1][1:]
-    priority = to_come * (resets + 1) + rng.random(to_come.shape)
-    times_reset = np.zeros(variables)
+    """The variable with the most swaps to come, then the one least reset, then any.
+
+    `stretch` counts, for each swap, the resets and the ends of programs before it.
+    """
+    owner, index = _ragged(resets)
+    bins = (stretch[:, None] * variables + pairs - 1).ravel()
+    uses = np.bincount(bins, minlength=(len(owner) + len(resets)) * variables)
+    so_far = np.cumsum(uses.reshape(-1, variables), axis=0)
+    to_come = so_far[np.cumsum(resets)[owner] + owner] - so_far[np.arange(len(owner)) + owner]
+    priority = to_come * (_MAX_RESETS + 1) + rng.random(to_come.shape)
     targets = []
-    for row in priority:
-        chosen = int((row - times_reset).argmax())
+    for row, number in zip(priority.tolist(), index.tolist(), strict=True):
+        if number == 0:
+            times_reset = [0] * variables
+        scores = list(map(operator.sub, row, times_reset))
+        chosen = scores.index(max(scores))
         times_reset[chosen] += 1
         targets.append(chosen + 1)
     return targets
@@ -91,13 +121,14 @@ def _reset_targets(
 def _fill_reset_values(
     rng: np.random.Generator,
     program: Program,
-    reset_at: Int[np.ndarray, " resets"],
-    held: list[int],
+    reset_at: Int[np.ndarray, " R"],
+    owner: Int[np.ndarray, " R"],
+    free: Int[np.ndarray, "P free"],
 ) -> None:
     """Give each reset a value that no variable holds at that point."""
     # Which literal a reset overwrites does not depend on the values, so it is known already.
     overwritten = trace(program).origin[last_write(program, program.target[reset_at], reset_at)]
-    free = sorted(set(range(VALUES)) - set(held))
-    picks = rng.integers(len(free), size=len(reset_at))
+    picks = owner * free.shape[1] + rng.integers(free.shape[1], size=len(owner))
+    pool, argument = free.ravel().tolist(), program.argument
     for at, old, pick in zip(reset_at.tolist(), overwritten.tolist(), picks.tolist(), strict=True):
-        program.argument[at], free[pick] = free[pick], int(program.argument[old])
+        argument[at], pool[pick] = pool[pick], argument[old]

@@ -1,6 +1,7 @@
 """Asynchronous orbax checkpoints, with checksums, and a fall-back past damaged ones."""
 
 import contextlib
+import functools
 import hashlib
 import json
 import logging
@@ -13,10 +14,13 @@ import orbax.checkpoint as ocp
 from etils import epath
 from jaxtyping import Array, PyTree, UInt32
 
+from statebench_jax import hosts
 from statebench_jax.errors import StateBenchError, describe, warn
-from statebench_jax.storage import files
+from statebench_jax.storage import files, paths
 
 _DELETING = ".deleting"
+_UNFINISHED = ocp.utils.TMP_DIR_SUFFIX
+_COMMITTED = "commit_success.txt"  # in a bucket, orbax writes this file last
 
 
 class Restored(NamedTuple):
@@ -42,9 +46,26 @@ def checksum(tree: PyTree[Array]) -> str:
 
 
 def saved_steps(folder: epath.Path) -> list[int]:
-    """Finished checkpoints, oldest first. orbax gives a folder its number only when it is whole."""
-    names = [path.name for path in folder.iterdir()] if folder.exists() else []
-    return sorted(int(name) for name in names if name.isdecimal())
+    """Finished checkpoints, oldest first."""
+    return sorted(int(path.name) for path in _children(folder) if _is_finished(path))
+
+
+def _children(folder: epath.Path) -> list[epath.Path]:
+    return [path for path in folder.iterdir() if path != folder] if paths.exists(folder) else []
+
+
+def _is_finished(path: epath.Path) -> bool:
+    # On a file system, orbax gives a folder its number only when it is whole.
+    return path.name.isdecimal() and (not paths.is_remote(path) or paths.exists(path / _COMMITTED))
+
+
+def _remove(path: epath.Path) -> None:
+    """Unmarked first, so that a kill leaves nothing half deleted that looks finished."""
+    if paths.is_remote(path):
+        (path / _COMMITTED).unlink()
+        path.rmtree()
+    else:
+        path.rename(path.with_name(path.name + _DELETING)).rmtree()
 
 
 def restore(folder: epath.Path, targets: Mapping[str, PyTree[Any]]) -> Restored | None:
@@ -53,17 +74,20 @@ def restore(folder: epath.Path, targets: Mapping[str, PyTree[Any]]) -> Restored 
     `targets` gives the shapes and shardings of the items wanted, so any mesh can read any other's.
     """
     damaged = []
-    for step in reversed(saved_steps(folder)):
-        try:
-            restored = Restored(step, _read(folder.resolve() / str(step), targets))
-        except files.NewerFormat:
-            raise
-        except Exception as error:  # damage comes up from orbax and tensorstore in many classes
-            damaged.append(f"{folder / str(step)} cannot be read ({describe(error)})")
+    for step in reversed(hosts.on_leader(lambda: saved_steps(folder))):
+        path = paths.absolute(folder) / str(step)
+        items, sums, fault = hosts.on_all(functools.partial(_read, path, targets))
+        # A host reads only its own shards, so it may be alone in finding damage.
+        fault = next(filter(None, hosts.gather(fault)), None)
+        for name in () if fault else items:
+            if checksum(items[name]) != sums.get(name):
+                fault = f"the checksum of its {name} is wrong"
+        if fault:
+            damaged.append(f"{folder / str(step)} cannot be read ({fault})")
             continue
         for problem in damaged:
             warn(f"{problem}. Using step {step}.")
-        return restored
+        return Restored(step, items)
     if damaged:
         raise StateBenchError(
             f"no checkpoint is whole: {damaged[0]}. Remove {folder} to train again from the start."
@@ -71,36 +95,47 @@ def restore(folder: epath.Path, targets: Mapping[str, PyTree[Any]]) -> Restored 
     return None
 
 
-def _read(path: epath.Path, targets: Mapping[str, PyTree[Any]]) -> dict[str, PyTree[Array]]:
-    info = files.parse_record((path / "info/metadata").read_bytes(), "its info", ["checksums"])
-    items = {}
+def _read(
+    path: epath.Path, targets: Mapping[str, PyTree[Any]]
+) -> tuple[dict[str, PyTree[Array]], dict[str, str], str | None]:
+    """The items and their stored checksums, or what is wrong with them."""
     # orbax logs a traceback for what it then raises, and we report that on one line.
     logger = logging.getLogger("absl")
     was_disabled, logger.disabled = logger.disabled, True
+    # The handler alone has no barrier, at which others would wait for a process that failed.
+    reader = ocp.StandardCheckpointHandler()
     try:
-        with ocp.Checkpointer(ocp.StandardCheckpointHandler()) as reader:
-            for name, target in targets.items():
-                items[name] = reader.restore(path / name, args=ocp.args.StandardRestore(target))
+        info = files.parse_record((path / "info/metadata").read_bytes(), "its info", ["checksums"])
+        items = {
+            name: reader.restore(path / name, args=ocp.args.StandardRestore(target))
+            for name, target in targets.items()
+        }
+        return items, dict(info["checksums"]), None
+    except files.NewerFormat:
+        raise
+    except Exception as error:  # damage comes up from orbax and tensorstore in many classes
+        return {}, {}, describe(error)
     finally:
         logger.disabled = was_disabled
-    for name, item in items.items():
-        if checksum(item) != info["checksums"][name]:
-            raise ValueError(f"the checksum of its {name} is wrong")
-    return items
+        reader.close()
 
 
 class CheckpointWriter:
     """Saves in the background, and keeps the newest `keep` checkpoints."""
 
     def __init__(self, folder: epath.Path, keep: int, resumed_at: int):
-        self._folder, self._keep = folder.resolve(), keep
-        self._folder.mkdir(exist_ok=True)
-        for path in list(self._folder.iterdir()):
-            if path.name.endswith(_DELETING) or ocp.utils.TMP_DIR_SUFFIX in path.name:
-                path.rmtree()
-            elif path.name.isdecimal() and int(path.name) > resumed_at:
-                path.rename(files.unused_name(path.with_name(f"damaged-{path.name}")))
+        self._folder, self._keep = paths.absolute(folder), keep
+        hosts.on_leader(lambda: self._tidy(resumed_at))
         self._writer = ocp.AsyncCheckpointer(ocp.CompositeCheckpointHandler())
+
+    def _tidy(self, resumed_at: int) -> None:
+        paths.make_folder(self._folder)
+        for path in _children(self._folder):
+            if _is_finished(path):
+                if int(path.name) > resumed_at:
+                    paths.move(path, paths.unused_name(path.with_name(f"damaged-{path.name}")))
+            elif path.name.isdecimal() or _DELETING in path.name or _UNFINISHED in path.name:
+                path.rmtree()
 
     def save(self, step: int, items: Mapping[str, PyTree[Array]]) -> None:
         self._settle()
@@ -128,6 +163,6 @@ class CheckpointWriter:
     def _settle(self) -> None:
         with self._reporting_failure():
             self._writer.wait_until_finished()
-        for step in saved_steps(self._folder)[: -self._keep]:
-            # Renamed first, so that a kill leaves no half-deleted folder with a step's name.
-            (self._folder / str(step)).rename(self._folder / f"{step}{_DELETING}").rmtree()
+        if hosts.is_leader():
+            for step in saved_steps(self._folder)[: -self._keep]:
+                _remove(self._folder / str(step))

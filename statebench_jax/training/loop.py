@@ -2,59 +2,63 @@
 
 import contextlib
 import math
-import signal
-import threading
 import time
-from collections.abc import Iterator
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
+from statebench_jax import hosts
 from statebench_jax.data.packing import Packer
 from statebench_jax.data.pipeline import batches
 from statebench_jax.display import Progress
 from statebench_jax.errors import Interrupted, StateBenchError
 from statebench_jax.models.stack import Params
+from statebench_jax.storage import lock
 from statebench_jax.storage.folder import RunFolder
 from statebench_jax.storage.metrics import MetricsLog
 from statebench_jax.training.checkpoints import CheckpointWriter
+from statebench_jax.training.profiler import Profiler
+from statebench_jax.training.signals import deferred_signals
 from statebench_jax.training.step import Metrics, Trainer, TrainState
 
 
 def train(trainer: Trainer, packer: Packer, folder: RunFolder, state: TrainState) -> TrainState:
-    """Go on from `state` to `train.steps`, logging and saving on the way."""
+    """Go on from `state` to `train.steps`. It waits for the device only to log or to save."""
     config, start = trainer.settings.train, int(state.step)
     checkpoint = trainer.settings.checkpoint
     tokens = packer.tokens_before
-    saved = start
+    saved, stop = start, None
     unchecked: dict[int, Metrics] = {}  # still on the device: reading them would wait for it
 
     with (
-        _deferred_signals() as signals,
-        contextlib.closing(MetricsLog(folder.path, start)) as log,
+        deferred_signals() as stop_signal,
+        hosts.leader_enters(lambda: contextlib.closing(MetricsLog(folder.path, start))) as log,
         contextlib.closing(CheckpointWriter(folder.checkpoints, checkpoint.keep, start)) as writer,
-        batches(packer, start, config.steps) as stream,
+        contextlib.closing(Profiler(folder.path, start + 1, config.profile_steps)) as profiler,
+        batches(packer, start, config.steps, trainer.local_rows) as stream,
         Progress("train", tokens(config.steps), tokens(start)) as progress,
     ):
         if config.steps == 0:
             writer.save(0, state.items())
         timed_from = time.monotonic(), start
         for step, batch in enumerate(stream, start + 1):
-            state, unchecked[step] = trainer.step(state, batch)
-            progress.advance(batch.tokens.size)
+            with jax.profiler.StepTraceAnnotation("train", step_num=step):
+                state, unchecked[step] = trainer.step(state, batch)
+            profiler.after(step, state)
+            progress.advance(tokens(step) - tokens(step - 1))
             if step == start + 1 < config.steps and step % config.log_every:
-                jax.block_until_ready(state)  # leave compiling out of the speed
-                timed_from = time.monotonic(), step
+                timed_from = time.monotonic(), start  # leave compiling out of the speed
                 progress.restart()
 
-            stopping = bool(signals)
+            stop = stop_signal()
             logging = step % config.log_every == 0 or step == config.steps
-            saving = step % checkpoint.every == 0 or step == config.steps or stopping
+            saving = step % checkpoint.every == 0 or step == config.steps or stop
             if logging or saving:
                 latest = _check_finite(unchecked, saved)
                 unchecked = {}
-            if logging:
+                lock.check_held(folder.path)
+            if logging and log:
                 now = time.monotonic()
                 speed = (tokens(step) - tokens(timed_from[1])) / (now - timed_from[0])
                 timed_from = now, step
@@ -65,13 +69,15 @@ def train(trainer: Trainer, packer: Packer, folder: RunFolder, state: TrainState
             if saving:
                 if not _all_finite(state.params):
                     raise _diverged("weights are", step, saved)
+                if log:
+                    log.flush()
                 writer.save(step, state.items())
                 saved = step
-            if stopping:
+            if stop:
                 break
 
-    if signals:
-        raise Interrupted(f"saved step {saved}. Run the same command to resume.", signals[0])
+    if stop := stop or stop_signal():
+        raise Interrupted(f"saved step {saved}. Run the same command to resume.", stop)
     return state
 
 
@@ -96,34 +102,3 @@ def _diverged(what: str, step: int, saved: int) -> StateBenchError:
         f"the {what} not finite at step {step}, so the run stopped. {kept} "
         "Try a new run with a lower train.learning_rate."
     )
-
-
-@contextlib.contextmanager
-def _deferred_signals() -> Iterator[list[int]]:
-    """Note a first Ctrl-C or SIGTERM, so that the loop can save. A second acts at once."""
-    received: list[int] = []
-    first_at = 0.0
-    in_main_thread = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
-    before = {number: signal.getsignal(number) or signal.SIG_DFL for number in numbers}
-
-    def put_back() -> None:
-        for number, handler in before.items():
-            signal.signal(number, handler)
-
-    def note(number: int, _: object) -> None:
-        # `timeout` and some schedulers signal both a process and its group: that is one request.
-        nonlocal first_at
-        if not received:
-            received.append(number)
-            first_at = time.monotonic()
-        elif time.monotonic() - first_at > 1:
-            put_back()
-            signal.raise_signal(number)
-
-    for number in numbers:
-        signal.signal(number, note)
-    try:
-        yield received
-    finally:
-        put_back()

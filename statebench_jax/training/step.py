@@ -1,17 +1,19 @@
 """The training state, and the one jitted step that advances it."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
-from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Float, Int
 
 from statebench_jax import sharding
 from statebench_jax.config import Settings
 from statebench_jax.data.packing import Batch
 from statebench_jax.models.stack import Params, Stack
+from statebench_jax.training import loss
 from statebench_jax.training.optimizer import learning_rate, make_optimizer
 
 Metrics = dict[str, Float[Array, ""]]
@@ -37,7 +39,7 @@ class TrainState(NamedTuple):
 class Trainer:
     """Pure functions of a `TrainState`, compiled for one mesh."""
 
-    def __init__(self, settings: Settings, model: Stack, mesh: Mesh):
+    def __init__(self, settings: Settings, model: Stack, mesh: sharding.AnyMesh):
         self.settings, self.model, self.mesh = settings, model, mesh
         self._optimizer = make_optimizer(settings.train)
 
@@ -58,16 +60,64 @@ class Trainer:
             shardings,
         )
         self.init = jax.jit(self._init, out_shardings=shardings)
-        self._compiled = jax.jit(self._step, out_shardings=(shardings, whole), donate_argnums=0)
+        self.jitted = jax.jit(self._step, out_shardings=(shardings, whole), donate_argnums=0)
+        self._by_row = sharding.named(mesh, None, "batch")
+
+    @functools.cached_property
+    def local_rows(self) -> list[int]:
+        """The rows of a batch that this process's devices hold, and that it alone need build."""
+        config = self.settings.train
+        rows = np.arange(config.batch_size).reshape(config.accumulation, -1)
+        held = self._by_row.addressable_devices_indices_map(rows.shape).values()
+        return sorted({int(row) for index in held for row in rows[index].flat})
 
     def step(self, state: TrainState, batch: Batch) -> tuple[TrainState, Metrics]:
-        """One update. It gives up `state`'s buffers, and does not wait for the device."""
-        parts = self.settings.train.accumulation
-        split = Batch(*(x.reshape(parts, -1, x.shape[-1]) for x in batch))
-        with jax.set_mesh(self.mesh):
-            return self._compiled(
-                state, jax.device_put(split, sharding.named(self.mesh, None, "batch"))
-            )
+        """One update, from `local_rows`. It gives up `state`, and does not wait for the device."""
+        with sharding.using(self.mesh):
+            return self.jitted(state, self.place(batch))
+
+    def place(self, batch: Batch) -> Batch:
+        """`local_rows` of a batch, as this process's share of the whole batch's parts."""
+        config = self.settings.train
+
+        def place(x: np.ndarray) -> Array:
+            local = x.reshape(config.accumulation, -1, x.shape[-1])
+            shape = (config.accumulation, config.batch_size // config.accumulation, x.shape[-1])
+            return jax.make_array_from_process_local_data(self._by_row, local, shape)
+
+        return Batch(*map(place, batch))  # type: ignore[arg-type]
+
+    def abstract_batch(self, row_length: int, places: int) -> Batch:
+        """What `place` gives, with no data."""
+        config = self.settings.train
+        rows = (config.accumulation, config.batch_size // config.accumulation)
+        shapes = [(row_length, "int32")] * 2 + [(places, "int32")] * 2 + [(places, "float32")]
+        return Batch._make(
+            jax.ShapeDtypeStruct((*rows, size), dtype, sharding=self._by_row)
+            for size, dtype in shapes
+        )
+
+    def loss_blocks(self, rows: int, places: int) -> int:
+        return self.settings.train.loss_blocks or loss.count_blocks(
+            rows, places, self.model.config.vocab_size, self.mesh.size
+        )
+
+    def gradients(self, params: Params, parts: Batch) -> tuple[Params, Metrics]:
+        """Means over the scored tokens of a batch, which comes in parts to save memory."""
+
+        def add(totals: Any, part: Batch) -> tuple[Any, None]:
+            return jax.tree.map(jnp.add, totals, gradient(params, part)), None
+
+        gradient = jax.grad(self._objective, has_aux=True)
+        with self.model.precision():
+            if len(parts.tokens) == 1:
+                totals = gradient(params, Batch(*(x[0] for x in parts)))
+            else:
+                zero = jnp.zeros((), jnp.float32)
+                start = (jax.tree.map(jnp.zeros_like, params), {"loss": zero, "accuracy": zero})
+                totals, _ = jax.lax.scan(add, start, parts)
+        scored = jnp.maximum(parts.weights.sum(), 1)
+        return jax.tree.map(lambda total: total / scored, totals)
 
     def _init(self) -> TrainState:
         params = self.model.init_params(jax.random.key(jnp.uint32(self.settings.seed)))
@@ -75,33 +125,16 @@ class Trainer:
         return TrainState(jnp.zeros((), jnp.int32), params, self._optimizer.init(params), seen)
 
     def _objective(self, params: Params, batch: Batch) -> tuple[Float[Array, ""], Metrics]:
-        """Sums over the scored tokens, so that the parts of a batch add up exactly."""
         places = None if self.settings.data.loss_on == "all" else batch.places
-        empty = self.model.init_state(*batch.tokens.shape)
-        logits, _ = self.model.apply(
-            {"params": params}, batch.tokens, empty, batch.segment_ids, places
-        )
-        log_total = jax.nn.logsumexp(logits, axis=-1)
-        chosen = jnp.take_along_axis(logits, batch.targets[..., None], axis=-1)[..., 0]
-        sums = {
-            "loss": jnp.sum(batch.weights * (log_total - chosen)),
-            "accuracy": jnp.sum(batch.weights * (chosen >= logits.max(axis=-1))),
-        }
-        return sums["loss"] + self.settings.train.z_loss * jnp.sum(
-            batch.weights * log_total**2
-        ), sums
+        inputs = (batch.tokens, self.model.init_state(*batch.tokens.shape), batch.segment_ids)
+        features, _ = self.model.apply({"params": params}, *inputs, places, logits=False)
+        blocks = self.loss_blocks(*batch.targets.shape)
+        sums = loss.cross_entropy(features, params["head"], batch.targets, batch.weights, blocks)  # type: ignore[arg-type]
+        metrics = {"loss": sums.loss, "accuracy": sums.right}
+        return sums.loss + self.settings.train.z_loss * sums.z_loss, metrics
 
     def _step(self, state: TrainState, parts: Batch) -> tuple[TrainState, Metrics]:
-        def add(totals: Any, part: Batch) -> tuple[Any, None]:
-            found = jax.grad(self._objective, has_aux=True)(state.params, part)
-            return jax.tree.map(jnp.add, totals, found), None
-
-        zero = jnp.zeros((), jnp.float32)
-        totals = (jax.tree.map(jnp.zeros_like, state.params), {"loss": zero, "accuracy": zero})
-        totals, _ = jax.lax.scan(add, totals, parts)
-        scored = jnp.maximum(parts.weights.sum(), 1)
-        grads, metrics = jax.tree.map(lambda total: total / scored, totals)
-
+        grads, metrics = self.gradients(state.params, parts)
         updates, optimizer = self._optimizer.update(grads, state.optimizer, state.params)
         metrics["grad_norm"] = optax.tree_utils.tree_norm(grads)
         metrics["learning_rate"] = learning_rate(self.settings.train, state.step)

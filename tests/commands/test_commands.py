@@ -60,7 +60,7 @@ def test_help_is_short_and_needs_no_jax(verb):
     command = [sys.executable, "-X", "importtime", "-m", "statebench_jax", verb, "--help"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True)
     assert "--workdir" in done.stdout
-    assert len(done.stdout.splitlines()) < 25
+    assert len(done.stdout.splitlines()) < 30
     assert "jaxlib" not in done.stderr
 
 
@@ -90,7 +90,17 @@ def test_help_is_short_and_needs_no_jax(verb):
         ("train --config=hybrid --config.mesh.fsdp=-1", "more than one axis of -1"),
         ("train --config=hybrid --config.train.accumulation=3", "--config.train.batch_size=9"),
         ("train --config=hybrid --config.mesh.platform=tpu", "JAX found 1 × cpu"),
-        ("train --config=hybrid --workdir=gs://bucket/run", "is a URL"),
+        ("train --config=hybrid --workdir=s3://bucket/run", "is a URL"),
+        ("train --config=hybrid --workdir=gs://bucket", "like gs://BUCKET/FOLDER"),
+        ("train --config=hybrid --config.model.attention_kernel=splash", "needs a TPU"),
+        ("train --config=hybrid --config.model.attention_kernel=cudnn", "no GPU here"),
+        ("train --config=hybrid --processes=2", "all of --coordinator"),
+        ("train --config=hybrid --coordinator=a:1 --processes=2 --process-id=2", "must be below"),
+        ("plan --config=hybrid", "needs both"),
+        ("plan --config=hybrid --topology=v5e", "like v5e-256"),
+        ("plan --config=hybrid --topology=v5e-255", "Did you mean 'v5e-256'"),
+        ("plan --config=hybrid --topology=h10-8", "Did you mean 'h100'"),
+        ("plan --config=hybrid --topology=h100-7", "--config.train.batch_size=7"),
         ("evaluate", "needs a run folder"),
         ("evaluate --workdir=no/such/run", "does not exist"),
         ("evaluate --workdir=RUN --lengths=1e9", "at most 10,000,000"),

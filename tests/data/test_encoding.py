@@ -8,6 +8,7 @@ from statebench_jax import StateBenchError
 from statebench_jax.data.encoding import Encoder
 from statebench_jax.data.tokenizers import HuggingFaceTokenizer, load_tokenizer
 from statebench_jax.tasks import LEVELS, Cell, draw_training_document
+from statebench_jax.tasks.examples import draw_training_bundle
 from tests.support import CODE
 
 tokenizers = pytest.importorskip("tokenizers")
@@ -56,6 +57,17 @@ def test_tokens_equal_the_tokenized_text(encoder):
     for document in documents():
         text = "\n".join(CODE.render(document))
         assert encoder.encode(document).tokens.tolist() == encoder.tokenizer.encode(text)[0]
+
+
+def test_documents_encoded_together_equal_each_alone(encoder):
+    cell = Cell("soluble", "published", CODE.name, 4, 0, 0)
+    each = np.array([8, 64, 1, 16]), np.array([0.25, 0, 0.5, 0]), np.full(4, 0.5)
+    bundle = draw_training_bundle(np.random.default_rng(0), cell, *each)
+    tokens, is_value, sizes = encoder.encode_bundle(bundle)
+    alone, end = [encoder.encode(d) for d in bundle.documents()], encoder.tokenizer.end
+    assert tokens.tolist() == [token for one in alone for token in (*one.tokens, *end)]
+    assert is_value.tolist() == [x for one in alone for x in (*one.is_value, *[False] * len(end))]
+    assert sizes.tolist() == [len(one.tokens) + len(end) for one in alone]
 
 
 def test_marked_tokens_spell_the_asserted_values(encoder):

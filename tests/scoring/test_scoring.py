@@ -201,3 +201,32 @@ def test_reading_a_prefix_does_no_attention_in_a_last_layer(finished_run):
     )
     assert "layer_1/mixer/while" in continuing
     assert "layer_1/mixer/while" not in reading
+
+
+def test_rounding_is_recorded_and_the_longest_rows_are_rescored_in_float32(run_copy, monkeypatch):
+    exact = sb.evaluate(run_copy, lengths=16)
+    assert exact.rows[0]["rechecked"] == 0
+    run, usual = (
+        sb.load(run_copy, {"model.dtype": "bfloat16", "eval.recheck": 3}),
+        ModelScorer.reply,
+    )
+
+    def reply(self, questions):
+        """Rounding spoils the first answer of each batch, and happens to spare the others."""
+        replies = usual(self.in_float32() or self, questions)
+        if self.details["dtype"] == "bfloat16":
+            assert usual(self, questions)[0].choice_scores != replies[0].choice_scores
+            replies[0].values[0] = "spoilt"
+        return replies
+
+    monkeypatch.setattr(ModelScorer, "reply", reply)
+    with pytest.warns(UserWarning, match="at 16 assignments, float32 answers 1 of 3"):
+        results = sb.evaluate(run)
+    assert "Rounding affects this result" in repr(results)
+    assert results.examples[8]["float32"]["prediction"] == exact.examples[0]["prediction"]
+    columns = ("assignments", "dtype", "precision", "method", "rechecked", "disagreements")
+    assert [[row[name] for name in columns] for row in table_of(run_copy)] == [
+        ["8", "bfloat16", "default", "chunked", "0", "0"],
+        ["16", "bfloat16", "default", "chunked", "3", "1"],
+        ["16", "float32", "default", "chunked", "0", "0"],
+    ]

@@ -10,8 +10,10 @@ from statebench_jax import StateBenchError
 from statebench_jax.tasks import (
     LEVELS,
     TMP,
+    Bundle,
     Cell,
     Kind,
+    Program,
     compose,
     draw_example,
     draw_training_document,
@@ -21,6 +23,7 @@ from statebench_jax.tasks import (
     to_level,
     trace,
 )
+from statebench_jax.tasks.examples import draw_training_bundle
 from statebench_jax.tasks.program import last_write
 from tests.support import CODE, ROOT, execute
 
@@ -30,10 +33,15 @@ def cell(level="general-finite", variables=4, assignments=32, filler=0.0):
 
 
 def programs(count=150):
+    """Drawn several at a time, as training draws them."""
     rng = np.random.default_rng(0)
-    for _ in range(count):
-        variables, length = int(rng.integers(2, 17)), int(rng.choice([1, 3, 4, 8, 33, 256]))
-        yield variables, length, sample_published(rng, variables, length)
+    for _ in range(count // 5):
+        variables, lengths = int(rng.integers(2, 17)), rng.choice([1, 3, 4, 8, 33, 256], 5)
+        whole = sample_published(rng, variables, lengths)
+        cuts = np.cumsum(lengths + variables + 1)[:-1]
+        columns = (np.split(x, cuts) for x in (whole.kind, whole.target, whole.argument))
+        for length, *arrays in zip(lengths.tolist(), *columns, strict=True):
+            yield variables, length, Program(*arrays)
 
 
 def text_of(program):
@@ -197,5 +205,20 @@ def test_rows_published_by_ai2_give_their_answers_and_dependency_lengths():
         assert CODE.render(document)[1] == row["completion"]
         depth = trace(program).depth[last_write(program, program.registers, len(program))]
         assert depth.tolist() == row["metadata"]["final_dependency_lengths"]
-        padded = document.with_filler(np.random.default_rng(0), row["paddingPercent"] / 100, 3)
-        assert len(padded) - len(document) == row["numFillerLines"]
+        share = np.array([row["paddingPercent"] / 100])
+        padded = Bundle.of(document).with_filler(np.random.default_rng(0), share, np.array([3]))
+        assert padded.ends[0] - len(document) == row["numFillerLines"]
+
+
+def test_programs_drawn_together_keep_their_own_initial_values_and_filler():
+    lengths, filler = np.array([8, 64, 1, 32]), np.array([0, 0.5, 0.25, 0])
+    bundle = draw_training_bundle(
+        np.random.default_rng(0), cell("r-trivial"), lengths, filler, np.array([1, 0, 0, 0.5])
+    )
+    texts = [CODE.render(document) for document in bundle.documents()]
+    for prefix, completion in texts:
+        opening = "; ".join(prefix.split(";")[:5]) + ";"
+        assert execute(prefix + completion)[0] == execute(opening)[0]
+    assert len({completion for _, completion in texts}) == 4
+    assert [prefix.count("//") for prefix, _ in texts] == [0, 70, 2, 0]
+    assert ["?=" in prefix for prefix, _ in texts] == [True, False, False, True]

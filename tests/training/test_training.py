@@ -1,4 +1,5 @@
 import json
+import re
 import signal
 
 import jax
@@ -36,8 +37,11 @@ def test_a_model_learns_a_small_task(tmp_path):
 
 @pytest.mark.parametrize(
     "changes",
-    [{"model.delta_method": "associative"}, {"train.accumulation": 4, "model.remat": True}],
-    ids=["associative", "accumulation and remat"],
+    [
+        {"model.delta_method": "associative"},
+        {"train.accumulation": 4, "model.remat": True, "train.loss_blocks": 3},
+    ],
+    ids=["associative", "accumulation, remat and blocks"],
 )
 def test_settings_that_do_not_affect_the_weights_give_the_same_losses(
     finished_run, tmp_path, changes
@@ -46,12 +50,13 @@ def test_settings_that_do_not_affect_the_weights_give_the_same_losses(
     np.testing.assert_allclose(losses(run.workdir), losses(finished_run.workdir), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_eight_devices_give_the_losses_and_scores_of_one(finished_run, tmp_path):
     mesh = {"mesh.data": 2, "mesh.fsdp": 4}
     process = start("train", *quick_flags(mesh), f"--workdir={tmp_path}", devices=8)
     output = process.communicate()[0]
     assert process.returncode == 0, output
-    assert "8 × cpu (data=2, fsdp=4)" in output
+    assert "8 × cpu (data=2, fsdp=4, tensor=1, sequence=1)" in output
     np.testing.assert_allclose(losses(tmp_path), losses(finished_run.workdir), atol=1e-4)
     # One device opens the checkpoint that eight wrote.
     here = sb.evaluate(tmp_path, out=tmp_path / "one").examples
@@ -126,3 +131,36 @@ def test_a_hugging_face_tokenizer_and_the_loss_on_every_token(gpt2, tmp_path):
     (tmp_path / "words.json").unlink()  # the run has its own copy
     with pytest.warns(UserWarning, match="tokens that training never showed"):
         assert sb.evaluate(run.workdir, lengths=64, count=2).rows[0]["exact"] == 0
+
+
+def noting(events, function, mark="r"):
+    return lambda *arguments: events.append(mark) or function(*arguments)
+
+
+def test_between_log_steps_nothing_waits_for_the_device(tmp_path, monkeypatch):
+    events, kind = [], type(jax.numpy.zeros(()))
+    monkeypatch.setattr(Trainer, "step", noting(events, Trainer.step, "s"))
+    monkeypatch.setattr(kind, "_value", property(noting(events, kind._value.fget)))
+    monkeypatch.setattr(jax, "device_get", noting(events, jax.device_get))
+    monkeypatch.setattr(jax, "block_until_ready", noting(events, jax.block_until_ready))
+    sb.fit(quick_config({"train.log_every": 6, "checkpoint.every": 12}), tmp_path)
+    assert re.fullmatch("r*s{6}r+s{6}r+", "".join(events))
+
+
+def test_a_switch_writes_a_profiler_trace(tmp_path):
+    sb.fit(quick_config({"train.profile_steps": 2}), tmp_path)
+    (trace,) = tmp_path.glob("tensorboard/plugins/profile/*/*.xplane.pb")
+    planes = jax.profiler.ProfileData.from_file(str(trace)).planes
+    events = [event for plane in planes for line in plane.lines for event in line.events]
+    assert [dict(e.stats)["step_num"] for e in events if e.name == "train"] == [2, 3]
+
+
+@pytest.mark.slow
+def test_compiled_programs_are_kept_between_jobs(tmp_path, monkeypatch):
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
+    flags = quick_flags({"train.steps": 1, "model.layers": "attention", "eval.lengths": "()"})
+    environment = {"XDG_CACHE_HOME": str(tmp_path), "JAX_DEBUG_LOG_MODULES": "jax._src.compiler"}
+    for name, hit in (("first", False), ("second", True)):
+        process = start("train", *flags, f"--workdir={tmp_path / name}", environment=environment)
+        assert ("cache hit for 'jit__step'" in process.communicate()[0]) == hit
+        assert process.returncode == 0

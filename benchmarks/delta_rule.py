@@ -1,0 +1,159 @@
+"""The gated delta rule against MaxText's, transformers' and, on a GPU, flash-linear-attention's.
+
+All run in float32 on the same inputs. A peer runs at each chunk size and keeps its best; ours run
+as a user gets them. Outputs and gradients must agree before anything is timed.
+"""
+
+import argparse
+import functools
+import importlib.util
+import statistics
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from benchmarks import timing
+from statebench_jax.ops import gated_delta_rule
+
+SHAPES = [
+    (32, 256, 4, 32, 32),
+    (2, 2048, 8, 64, 128),
+    (1, 16384, 4, 32, 64),
+    (1, 8192, 8, 128, 256),
+]
+CHUNKS = (16, 32, 64, 128)
+OURS = ("auto", "associative")
+PASSES = {"forward": 1.2, "backward": 1.5}  # with the floor of each
+
+
+class Contender(NamedTuple):
+    forward: Callable[[], Any]
+    backward: Callable[[], Any]  # forward too: the output, then the gradient of each input
+
+
+def draw(shape: Sequence[int]) -> list[np.ndarray]:
+    """q, k, v, log-decay, β, and the output's cotangent."""
+    *tokens, key_dim, value_dim = shape
+    rng = np.random.default_rng(0)
+    q, k = rng.standard_normal((2, *tokens, key_dim), np.float32)
+    v, cotangent = rng.standard_normal((2, *tokens, value_dim), np.float32)
+    g, beta = rng.random((2, *tokens), np.float32)
+    return [q, k / np.linalg.norm(k, axis=-1, keepdims=True), v, -0.1 * g, 2 * beta, cotangent]
+
+
+def in_jax(function: Callable[..., jax.Array], arrays: Sequence[np.ndarray]) -> Contender:
+    def both(*inputs: jax.Array) -> list[jax.Array]:
+        out, back = jax.vjp(function, *inputs[:5])
+        return [out, *back(inputs[5])]
+
+    inputs = [jnp.asarray(x) for x in arrays]
+    return Contender(
+        functools.partial(jax.jit(function), *inputs[:5]), functools.partial(jax.jit(both), *inputs)
+    )
+
+
+def in_torch(function: Callable[..., Any], arrays: Sequence[np.ndarray]) -> Contender:
+    import torch
+
+    on_gpu = jax.default_backend() == "gpu"
+    *inputs, cotangent = (torch.from_numpy(x).to("cuda" if on_gpu else "cpu") for x in arrays)
+    inputs = [x.requires_grad_() for x in inputs]
+
+    def run(backward: bool) -> list[Any]:
+        with torch.set_grad_enabled(backward):
+            out = function(*inputs)[0]
+        found = [out.detach(), *(torch.autograd.grad(out, inputs, cotangent) if backward else ())]
+        if on_gpu:
+            torch.cuda.synchronize()
+        return found
+
+    return Contender(lambda: run(False)[0], lambda: run(True))
+
+
+def ours(method: str, arrays: Sequence[np.ndarray]) -> Contender:
+    def function(q: jax.Array, *others: jax.Array) -> jax.Array:
+        # The peers scale q themselves.
+        return gated_delta_rule(q * q.shape[-1] ** -0.5, *others, method=method)[0]  # type: ignore[arg-type]
+
+    return in_jax(function, arrays)
+
+
+def peers(arrays: Sequence[np.ndarray]) -> Iterator[tuple[str, int, Contender]]:
+    from maxtext.models.qwen3 import jax_chunk_gated_delta_rule
+    from transformers.models.olmo_hybrid.modeling_olmo_hybrid import torch_chunk_gated_delta_rule
+
+    def maxtext(size: int, *inputs: jax.Array) -> jax.Array:
+        return jax_chunk_gated_delta_rule(*inputs, chunk_size=size, compute_dtype=jnp.float32)[0]
+
+    for size in CHUNKS:
+        yield "maxtext", size, in_jax(functools.partial(maxtext, size), arrays)
+        function = functools.partial(torch_chunk_gated_delta_rule, chunk_size=size)
+        yield "transformers", size, in_torch(function, arrays)
+    if jax.default_backend() == "gpu" and importlib.util.find_spec("fla"):
+        from fla.ops.gated_delta_rule import chunk_gated_delta_rule
+
+        yield "fla", 64, in_torch(chunk_gated_delta_rule, arrays)
+
+
+def check(name: str, contender: Contender, truth: Sequence[np.ndarray]) -> None:
+    """This also compiles both passes."""
+    pairs = zip([contender.forward(), *contender.backward()], [truth[0], *truth], strict=True)
+    for found, expected in pairs:
+        found = np.asarray(found.cpu() if hasattr(found, "cpu") else found)
+        error = np.abs(found - expected).max() / np.abs(expected).max()
+        if not error < (1e-2 if name == "fla" else 1e-3):  # fla's products are in TF32
+            sys.exit(f"{name} differs from auto by {error:.1e}, so timing it would mean nothing.")
+
+
+def measure(shape: Sequence[int], rounds: int) -> dict[str, dict[str, tuple[float, int]]]:
+    """For each pass and contender, its time and its chunk size."""
+    arrays = draw(shape)
+    mine = {method: ours(method, arrays) for method in OURS}
+    truth = [np.asarray(x) for x in mine["auto"].backward()]
+    finalists: dict[str, dict[str, tuple[float, int, Callable[[], Any]]]] = {p: {} for p in PASSES}
+    for name, size, contender in [*((m, 0, c) for m, c in mine.items()), *peers(arrays)]:
+        check(name, contender, truth)
+        for kind, seconds in timing.race(contender._asdict(), 1 if name in OURS else 2).items():
+            if seconds < finalists[kind].get(name, [np.inf])[0]:
+                finalists[kind][name] = seconds, size, getattr(contender, kind)
+    results = {}
+    for kind, entries in finalists.items():
+        times = timing.race({name: entry[2] for name, entry in entries.items()}, rounds)
+        # A peer keeps the time of its trial if that was better.
+        results[kind] = {
+            name: (times[name] if name in OURS else min(times[name], trial), size)
+            for name, (trial, size, _) in entries.items()
+        }
+    return results
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=5)
+    rounds = parser.parse_args().rounds
+    timing.start("maxtext", "transformers", "torch")
+    ratios: dict[tuple[str, str], list[float]] = {(p, m): [] for p in PASSES for m in OURS}
+    for shape in SHAPES:
+        for kind, times in measure(shape, rounds).items():
+            peer = min(seconds for name, (seconds, _) in times.items() if name not in OURS)
+            cells = []
+            for name, (seconds, size) in times.items():
+                if name in OURS:
+                    ratios[kind, name].append(peer / seconds)
+                note = f"chunk {size}" if size else f"{peer / seconds:.2f}×"
+                cells.append(f"{name} {1000 * seconds:,.0f} ms ({note})")
+            print(f"{shape} {kind}: {', '.join(cells)}", flush=True)
+    met = [timing.verdict("auto, worst shape, backward", min(ratios["backward", "auto"]), 1)]
+    for kind, floor in PASSES.items():
+        means = {method: statistics.geometric_mean(ratios[kind, method]) for method in OURS}
+        met.append(timing.verdict(f"auto, geometric mean, {kind}", means["auto"], floor))
+        print(f"associative, geometric mean, {kind}: {means['associative']:.2f}")
+    return 0 if all(met) or jax.default_backend() != "cpu" else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,36 @@
+"""Tokens a second from one pipeline worker, against what the default run consumes."""
+
+import sys
+import time
+
+from benchmarks import timing
+from benchmarks.jobs import our_step, set_up
+from statebench_jax.data.packing import Packer
+from statebench_jax.data.pipeline import batches
+
+
+def supply(packer: Packer, steps: int = 6) -> float:
+    """Through grain and its queue. The first batch, which starts the worker, is left out."""
+    with batches(packer, 0, steps + 1) as stream:
+        next(stream)
+        began = time.perf_counter()
+        tokens = sum(batch.tokens.size for batch in stream)
+        return tokens / (time.perf_counter() - began)
+
+
+def main() -> int:
+    timing.start("grain")
+    trainer, packer = set_up("hybrid", {})
+    rates = []
+    for step in (0, trainer.settings.task.short_steps):
+        batch = packer.batch(step)
+        rates.append(batch.tokens.size / timing.race({"": our_step(trainer, batch)}, 12)[""])
+    print(f"the default run consumes at most {max(rates):,.0f} tokens/s")
+    _, packer = set_up("hybrid:paper", {"data.tokenizer": "compact", "data.workers": 1})
+    made = supply(packer)
+    print(f"one worker makes {made:,.0f} tokens/s, in rows of {packer.row_length(0):,}")
+    return 0 if timing.verdict("supply over demand", made / max(rates), 20) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

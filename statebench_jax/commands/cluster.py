@@ -1,0 +1,77 @@
+"""The flags that make a command one process of several, and how such a process ends."""
+
+import argparse
+import contextlib
+import ctypes
+import os
+import re
+import signal
+from collections.abc import Iterator
+from typing import NoReturn
+
+from statebench_jax.commands.flags import Parser
+from statebench_jax.errors import StateBenchError
+
+_LOST = (
+    b"error: lost contact with another process, which most likely died or was preempted. "
+    b"Start all processes again to resume from the last checkpoint.\n"
+)
+_NETWORK = re.compile(r"Gloo|NCCL|UNAVAILABLE|DEADLINE_EXCEEDED|[Cc]oordination ?[Ss]ervice")
+_reported = False
+
+
+def add_flags(parser: Parser) -> None:
+    parser.flag("--coordinator", "HOST:PORT", "on several hosts: process 0's address, or auto")
+    parser.flag("--processes", "N", "with an address: how many processes there are")
+    parser.flag("--process-id", "I", "with an address: which this one is, from 0")
+
+
+@contextlib.contextmanager
+def joined(flags: argparse.Namespace) -> Iterator[None]:
+    """Be a process of the job that the flags name, if any. They are taken out of `flags`."""
+    global _reported
+    if not _join(flags):
+        yield
+        return
+    # When a process goes silent, JAX aborts the others from a thread of its own. Python's
+    # handlers would run too late, so this one is called from C.
+    ctypes.CDLL(None).signal(signal.SIGABRT, _on_abort)
+    try:
+        yield
+    except BaseException as error:
+        if _NETWORK.search(str(error)):
+            _leave()
+        _reported = True
+        raise
+
+
+def _leave(*_: object) -> NoReturn:
+    """At once: an orderly exit would wait for the process that is gone."""
+    if not _reported:
+        os.write(2, _LOST)
+    os._exit(1)
+
+
+_on_abort = ctypes.CFUNCTYPE(None, ctypes.c_int)(_leave)
+
+
+def _join(flags: argparse.Namespace) -> bool:
+    options = vars(flags)
+    address, *numbers = (options.pop(key) for key in ("coordinator", "processes", "process_id"))
+    if address is None and numbers == [None, None]:
+        return False
+    if address == "auto" and numbers == [None, None]:
+        arguments: tuple[int, ...] = ()
+    elif re.fullmatch(r"\S+:[0-9]+", address or "") and all((n or "").isdecimal() for n in numbers):
+        arguments = tuple(map(int, numbers))
+        if arguments[1] >= arguments[0]:
+            raise StateBenchError(f"--process-id is {numbers[1]}, but must be below --processes.")
+    else:
+        raise StateBenchError(
+            "give --coordinator=auto alone, or all of --coordinator=HOST:PORT --processes=N "
+            "--process-id=I."
+        )
+    from statebench_jax import hosts
+
+    hosts.join(address, *arguments)
+    return True

@@ -1,0 +1,58 @@
+"""Matrix products, in the layouts that XLA is fast at."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+
+@jax.custom_jvp
+def laid_out(x: Float[Array, "..."]) -> Float[Array, "..."]:
+    """`x`, which on a CPU is really stored that way.
+
+    XLA would fold a transpose into the left side of a product, and then take a kernel that is up
+    to five times slower.
+    """
+    return jax.lax.platform_dependent(x, cpu=jax.lax.optimization_barrier, default=lambda x: x)
+
+
+laid_out.defjvp(lambda primals, tangents: (laid_out(*primals), tangents[0]))
+
+
+def matmul(
+    a: Float[Array, "... I J"], b: Float[Array | np.ndarray, "... J L"]
+) -> Float[Array, "... I L"]:
+    """A product at full precision: a TPU's or GPU's default lets a recurrent state drift."""
+    return jnp.matmul(a, b, precision=jax.lax.Precision.HIGHEST)
+
+
+def times_transpose(
+    a: Float[Array, "... I J"], b: Float[Array, "... L J"]
+) -> Float[Array, "... I L"]:
+    return jnp.einsum("...ij,...lj->...il", a, b, precision=jax.lax.Precision.HIGHEST)
+
+
+def transpose_times(
+    a: Float[Array, "... J I"], b: Float[Array, "... J L"]
+) -> Float[Array, "... I L"]:
+    return matmul(laid_out(a.mT), b)
+
+
+@jax.custom_vjp
+def project(x: Float[Array, "B T I"], kernel: Float[Array, "I J"]) -> Float[Array, "B T J"]:
+    """`x @ kernel`, at the precision in force."""
+    return x @ kernel
+
+
+def _project_backward(
+    saved: tuple[Float[Array, "B T I"], Float[Array, "I J"]], grad: Float[Array, "B T J"]
+) -> tuple[Float[Array, "B T I"], Float[Array, "I J"]]:
+    x, kernel = saved
+    if x.shape[-1] <= grad.shape[-1]:  # transpose the narrower one
+        d_kernel = jnp.tensordot(laid_out(jnp.moveaxis(x, -1, 0)), grad, x.ndim - 1)
+    else:
+        d_kernel = laid_out(jnp.tensordot(laid_out(jnp.moveaxis(grad, -1, 0)), x, x.ndim - 1)).T
+    return jnp.einsum("...j,ij->...i", grad, kernel), d_kernel
+
+
+project.defvjp(lambda x, kernel: (x @ kernel, (x, kernel)), _project_backward)

@@ -1,0 +1,144 @@
+"""The path layer: a folder on a file system or in a `gs://` bucket.
+
+A bucket has no folders, and can neither append nor rename. But an upload is all or nothing.
+"""
+
+import contextlib
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from etils import epath
+
+from statebench_jax.errors import StateBenchError, describe
+
+
+def folder_path(name: str | os.PathLike[str]) -> epath.Path:
+    text = os.fspath(name)
+    if not text:
+        raise StateBenchError("the folder's name is empty.")
+    if text.startswith("gs://"):
+        return _bucket_path(text)
+    if re.match(r"\w{2,}:/", text):
+        raise StateBenchError(
+            f"{text} is a URL that is not supported. Give a folder, or gs://BUCKET/FOLDER."
+        )
+    return epath.Path(os.path.expanduser(text))
+
+
+def _bucket_path(text: str) -> epath.Path:
+    # gcsfs reads brackets and stars as patterns, and orbax cuts a name at # or ?.
+    if not re.fullmatch(r"gs://[\w.-]+/[^\[\]*?#]*[^\[\]*?#/]/*", text):
+        raise StateBenchError(f"{text} must be like gs://BUCKET/FOLDER, with none of [ ] * ? #")
+    import fsspec.config
+
+    # Other hosts, and orbax, write behind gcsfs's back, so its listings must not be cached.
+    fsspec.config.conf.setdefault("gcs", {}).setdefault("use_listings_cache", False)
+    return epath.Path(text)
+
+
+def is_remote(path: epath.Path) -> bool:
+    return os.fspath(path).startswith("gs://")
+
+
+def absolute(path: epath.Path) -> epath.Path:
+    return path if is_remote(path) else path.resolve()
+
+
+@contextlib.contextmanager
+def _reporting(path: epath.Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # gcsfs and Google's libraries have no common class
+        if not is_remote(path):
+            raise
+        raise StateBenchError(
+            f"cannot use {path} ({describe(error)}). Check the bucket's name, and that this "
+            "account may read and write it."
+        ) from error
+
+
+def exists(path: epath.Path) -> bool:
+    with _reporting(path):
+        return path.exists() if is_remote(path) else os.path.exists(path)
+
+
+def read(path: epath.Path) -> bytes:
+    """The file's bytes; none if it is not there."""
+    with _reporting(path):
+        try:
+            return path.read_bytes()
+        except FileNotFoundError:
+            return b""
+
+
+def make_folder(path: epath.Path) -> None:
+    if not is_remote(path):  # there, gcsfs would create a missing bucket
+        path.mkdir(parents=True, exist_ok=True)
+
+
+def _write_local(path: epath.Path, data: bytes, mode: str) -> None:
+    with open(path, mode) as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def write_whole(path: epath.Path, data: str | bytes) -> None:
+    """A kill at any moment leaves the old file or the new."""
+    data = data.encode() if isinstance(data, str) else data
+    if is_remote(path):
+        with _reporting(path):
+            path.write_bytes(data)
+    else:
+        partial = path.with_name(f".{path.name}.partial")
+        _write_local(partial, data, "wb")
+        partial.replace(path)
+
+
+def append_local(path: epath.Path, data: bytes) -> None:
+    _write_local(path, data, "ab")
+
+
+def move(path: epath.Path, target: epath.Path) -> None:
+    """In a bucket this copies every file, so it is for rare events only."""
+    make_folder(target.parent)
+    if not is_remote(path):
+        path.rename(target)
+    elif path.is_dir():
+        for child in list(path.iterdir()):
+            move(child, target / child.name)
+    else:
+        write_whole(target, path.read_bytes())
+        path.unlink()
+
+
+def unused_name(path: epath.Path) -> epath.Path:
+    """`path`, or `path-2`, `path-3`, … if it is taken."""
+    candidate, number = path, 1
+    while exists(candidate):
+        number += 1
+        candidate = path.with_name(f"{path.name}-{number}")
+    return candidate
+
+
+class Staging:
+    """A local folder for a library to write in: `target` itself, or a copy to upload from."""
+
+    def __init__(self, target: epath.Path):
+        self._target = target
+        self._scratch = tempfile.TemporaryDirectory() if is_remote(target) else None
+        self.local = self._scratch.name if self._scratch else os.path.abspath(target)
+
+    def upload(self) -> None:
+        for file in Path(self.local).rglob("*") if self._scratch else ():
+            if file.is_file():
+                name = file.relative_to(self.local).as_posix()
+                write_whole(self._target / name, file.read_bytes())
+
+    def close(self) -> None:
+        self.upload()
+        if self._scratch:
+            self._scratch.cleanup()

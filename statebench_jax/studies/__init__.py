@@ -1,0 +1,1 @@
+"""Work around a run: planning it before the hardware is there."""

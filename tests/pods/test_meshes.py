@@ -1,0 +1,53 @@
+import json
+
+import pytest
+
+from tests.support import start_python
+
+ALONE = [{axis: 8} for axis in ("data", "fsdp", "tensor", "sequence")]
+MIXED = {"fsdp": 2, "tensor": 2, "sequence": 2}
+HYBRID = {"model.layers": "gdn,attention"}
+TRANSFORMER = {"model.layers": "attention,attention", "model.rope_theta": 1e4}
+
+
+def on_eight_devices(changes, meshes):
+    """Fails unless each mesh gives one device's loss, gradients and streamed scores."""
+    process = start_python("tests.pods.eight_devices", json.dumps([changes, meshes]), devices=8)
+    output = process.communicate()[0]
+    assert process.returncode == 0, output
+    results = json.loads(output.splitlines()[-1])
+    for axes, result in zip(meshes, results, strict=True):
+        for name in ("loss", "gradients", *(["streamed"] if "sequence" in axes else [])):
+            assert result[name] < 1e-4, (axes, result)
+    return results
+
+
+def test_a_mix_of_three_axes_gives_the_results_of_one_device():
+    on_eight_devices(HYBRID, [MIXED])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("changes", [HYBRID, TRANSFORMER], ids=["hybrid", "transformer"])
+def test_each_axis_gives_the_results_of_one_device(changes):
+    mixes = [MIXED, {"data": 2, "fsdp": 2, "tensor": 2}]
+    data, fsdp, _, sequence, *_ = on_eight_devices(changes, ALONE + mixes)
+    assert data["optimizer share"] == 1
+    assert 1 / 8 <= fsdp["optimizer share"] < 1.3 / 8  # the norms' vectors are not split
+    assert sequence["whole rows exchanged"]  # attention's keys and values
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "changes",
+    [{"model.delta_method": "associative"}, {"data.loss_on": "all", "model.remat": True}],
+    ids=["answers", "every token"],
+)
+def test_under_sequence_a_gdn_gathers_no_whole_activation(changes):
+    (result,) = on_eight_devices({"model.layers": "gdn,gdn", **changes}, [{"sequence": 8}])
+    assert result["exchanged"]
+    assert not result["whole rows exchanged"]
+
+
+@pytest.mark.slow
+def test_splash_runs_under_shard_map():
+    on_eight_devices({**HYBRID, "model.attention_kernel": "splash-interpreted"}, [MIXED])
