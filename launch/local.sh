@@ -4,11 +4,15 @@
 #   launch/local.sh                                  the main job
 #   launch/local.sh --config=gdn:small               another config
 #   EXTRAS=cuda launch/local.sh                      with extras: cuda, tpu, hf
+#   launch/local.sh --dry-run                        print the commands, and run none
 set -euo pipefail
 checkout=$(cd "$(dirname "$0")/.." && pwd)
+# shellcheck source=launch/common.sh
+source "$checkout/launch/common.sh"
+[[ ${1-} != --dry-run ]] || { dry_run=true && shift; }
 python="$checkout/.venv/bin/python"
 
-[ -x "$python" ] || "${PYTHON:-python3}" -m venv "$checkout/.venv"
-"$python" -m pip install -q -r "$checkout/requirements.txt" -e "$checkout${EXTRAS:+[$EXTRAS]}"
+[ -x "$python" ] || run "${PYTHON:-python3}" -m venv "$checkout/.venv"
+run "$python" -m pip install -q -r "$checkout/requirements.txt" -e "$checkout${EXTRAS:+[$EXTRAS]}"
 # Of two --config flags, the later one counts.
-exec "$python" -m statebench_jax.train --config="$checkout/configs/hybrid.py" "$@"
+run exec "$python" -m statebench_jax.train --config="$checkout/configs/hybrid.py" "$@"

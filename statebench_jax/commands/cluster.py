@@ -10,14 +10,15 @@ from collections.abc import Iterator
 from typing import NoReturn
 
 from statebench_jax.commands.flags import Parser
-from statebench_jax.errors import StateBenchError
+from statebench_jax.errors import Interrupted, StateBenchError
 
 _LOST = (
     b"error: lost contact with another process, which most likely died or was preempted. "
     b"Start all processes again to resume from the last checkpoint.\n"
 )
 _NETWORK = re.compile(r"Gloo|NCCL|UNAVAILABLE|DEADLINE_EXCEEDED|[Cc]oordination ?[Ss]ervice")
-_reported = False
+_TRY_AGAIN = 75  # EX_TEMPFAIL, by which a launcher tells this from an error
+_status: int | None = None  # once this process is ending for a reason of its own
 
 
 def add_flags(parser: Parser) -> None:
@@ -29,7 +30,7 @@ def add_flags(parser: Parser) -> None:
 @contextlib.contextmanager
 def joined(flags: argparse.Namespace) -> Iterator[None]:
     """Be a process of the job that the flags name, if any. They are taken out of `flags`."""
-    global _reported
+    global _status
     if not _join(flags):
         yield
         return
@@ -39,17 +40,18 @@ def joined(flags: argparse.Namespace) -> Iterator[None]:
     try:
         yield
     except BaseException as error:
-        if _NETWORK.search(str(error)):
+        cause = error.__cause__ or error  # a save that failed is reported as an error of ours
+        if not isinstance(cause, StateBenchError) and _NETWORK.search(str(cause)):
             _leave()
-        _reported = True
+        _status = 128 + error.signal_number if isinstance(error, Interrupted) else 1
         raise
 
 
 def _leave(*_: object) -> NoReturn:
     """At once: an orderly exit would wait for the process that is gone."""
-    if not _reported:
+    if _status is None:
         os.write(2, _LOST)
-    os._exit(1)
+    os._exit(_status or _TRY_AGAIN)
 
 
 _on_abort = ctypes.CFUNCTYPE(None, ctypes.c_int)(_leave)

@@ -117,7 +117,7 @@ class Eval:
     filler: float = setting(0.0, 0, 0.95, free=True)
     seed: int = setting(2611, 0, 2**32 - 1, free=True)
     batch_size: int = setting(8, 1, free=True)
-    segment: int = setting(512, 1, free=True)
+    segment: int = setting(1024, 1, free=True)
     recheck: int = setting(4, 0, free=True)
 
 

@@ -75,7 +75,7 @@ def test_when_one_is_killed_the_other_says_so_and_ends(tmp_path, victim):
         processes[victim].kill()
         survivor = processes[1 - victim]
         (output,) = outputs_of([survivor])
-        assert survivor.returncode == 1, output
+        assert survivor.returncode == 75, output
     assert "error: lost contact with another process" in output
     assert "Traceback" not in output
     assert sb.load(tmp_path).step >= 50

@@ -1,0 +1,25 @@
+#!/usr/bin/env bash
+# Install the peers into an environment of their own, and run benchmarks: by default, all timed ones.
+#
+#   benchmarks/run.sh [delta_rule] [training_step] [pipeline] [evaluation] [tokamax_check]
+#
+# PYTHON names a Python 3.12. With EXTRAS=cuda, flash-linear-attention is a peer too.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+environment=${ENVIRONMENT:-.venv-benchmarks}
+
+[ -x "$environment/bin/uv" ] || {
+  "${PYTHON:-python3.12}" -m venv "$environment"
+  "$environment/bin/pip" install -q uv
+}
+peers=(-r benchmarks/requirements.txt)
+[[ ${EXTRAS-} != *cuda* ]] || peers+=(flash-linear-attention)
+"$environment/bin/uv" pip install -q --python "$environment" -e ".${EXTRAS:+[$EXTRAS]}" "${peers[@]}"
+
+(($#)) || set -- delta_rule training_step pipeline evaluation
+status=0
+for name in "$@"; do
+  echo "== $name"
+  "$environment/bin/python" -m "benchmarks.$name" || status=1
+done
+exit $status

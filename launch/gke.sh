@@ -1,0 +1,84 @@
+#!/usr/bin/env bash
+# Train on a TPU node pool of a GKE cluster, as a JobSet. The cluster needs the JobSet controller,
+# and the service account needs to write to the bucket. launch/Dockerfile makes the image.
+#
+#   launch/gke.sh --name=NAME --image=IMAGE --accelerator=tpu-v5-lite-podslice --topology=16x16 \
+#     --workdir=gs://BUCKET/RUN -- --config=hybrid:paper --config.mesh.fsdp=64 --config.mesh.tensor=4
+#
+#   --chips-per-host=4          8 on a single v5e or v6e host with topology 2x4
+#   --service-account=default
+#   --retries=20                restarts after a preemption or a lost host; an error gets none
+#   --dry-run                   print the command and the manifest, and run nothing
+set -euo pipefail
+# shellcheck source=launch/common.sh
+source "$(dirname "$0")/common.sh"
+
+name='' image='' accelerator='' topology='' workdir='' chips_per_host=4 service_account=default
+retries=20
+parse_flags "name image accelerator topology workdir chips-per-host service-account retries" "$@"
+require name '^[a-z]([a-z0-9-]{0,38}[a-z0-9])?$' statebench
+require image '^[[:alnum:]][[:alnum:]._/:@-]*$' REGION-docker.pkg.dev/PROJECT/REPOSITORY/statebench
+require accelerator '^[a-z0-9-]+$' tpu-v5-lite-podslice
+require topology '^[1-9][0-9]*(x[1-9][0-9]*){1,2}$' 16x16
+require workdir '^gs://[^/]+/[^/]' "gs://BUCKET/RUN, since a pod's disk is lost with it"
+require chips-per-host '^[148]$' 4
+require service-account '^[a-z0-9.-]+$' default
+require retries '^(0|[1-9][0-9]*)$' 20
+need_program kubectl
+chips=$((${topology//x/*}))
+((chips % chips_per_host == 0)) || die "--chips-per-host does not divide the $chips chips."
+hosts=$((chips / chips_per_host))
+
+# In single quotes YAML reads only '' specially. Kubernetes would expand $(NAME), but not $$(NAME).
+arguments='' quote="'"
+for flag in train "${train_flags[@]}" --workdir="$workdir" --coordinator=auto \
+  --config.mesh.platform=tpu; do
+  flag=${flag//$quote/$quote$quote}
+  arguments+="${arguments:+, }'${flag//\$/\$\$}'"
+done
+
+run_with_input "apiVersion: jobset.x-k8s.io/v1alpha2
+kind: JobSet
+metadata:
+  name: '$name'
+  annotations:
+    alpha.jobset.sigs.k8s.io/exclusive-topology: cloud.google.com/gke-nodepool
+spec:
+  failurePolicy:
+    maxRestarts: $retries
+    rules:
+      - name: stopOnError
+        action: FailJobSet
+        onJobFailureReasons: [PodFailurePolicy]
+  replicatedJobs:
+    - name: slice
+      replicas: 1
+      template:
+        spec:
+          parallelism: $hosts
+          completions: $hosts
+          backoffLimit: 0
+          podFailurePolicy:
+            rules:
+              # Status 1 is an error that would only come again. A preemption gives 143 or 75.
+              - action: FailJob
+                onExitCodes: {operator: In, values: [1]}
+          template:
+            spec:
+              restartPolicy: Never
+              serviceAccountName: '$service_account'
+              terminationGracePeriodSeconds: 120
+              nodeSelector:
+                cloud.google.com/gke-tpu-accelerator: '$accelerator'
+                cloud.google.com/gke-tpu-topology: '$topology'
+              containers:
+                - name: train
+                  image: '$image'
+                  command: [statebench-jax]
+                  args: [$arguments]
+                  ports: [{containerPort: 8471}]
+                  resources:
+                    limits: {google.com/tpu: $chips_per_host}
+                  # Data workers pass batches through shared memory.
+                  volumeMounts: [{name: shared-memory, mountPath: /dev/shm}]
+              volumes: [{name: shared-memory, emptyDir: {medium: Memory}}]" kubectl create -f -
