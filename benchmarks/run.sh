@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
-# Install the peers into an environment of their own, and run benchmarks: by default, all timed ones.
+# Install the peers into an environment of their own, and run benchmarks: by default, all.
 #
-#   benchmarks/run.sh [delta_rule] [training_step] [pipeline] [evaluation] [tokamax_check]
+#   benchmarks/run.sh [delta_rule] [training_step] [pipeline] [evaluation]
 #
 # PYTHON names a Python 3.12. With EXTRAS=cuda, flash-linear-attention is a peer too.
 set -euo pipefail

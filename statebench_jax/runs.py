@@ -107,6 +107,8 @@ def load(workdir: Folder, overrides: Mapping[str, Any] | None = None) -> Run:
     record = hosts.on_leader(folder.read)
     # The mesh and the kernel that it trained with say nothing about this machine.
     here = {"model.attention_kernel": "auto", "compile_cache": "auto", **(overrides or {})}
+    if record.settings.model.delta_method == "tokamax":
+        here.setdefault("model.delta_method", "auto")
     settings = replace(dataclasses.replace(record.settings, mesh=Settings().mesh), here)
     for key in overrides or {}:
         if not FIELDS[key].metadata.get("free") and key not in ARITHMETIC_KEYS:

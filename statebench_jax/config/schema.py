@@ -71,7 +71,7 @@ class Model:
     negative_eigenvalues: bool = True
     slow_decay: bool = False
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
-    delta_method: Literal["auto", "recurrent", "chunked", "associative"] = setting(
+    delta_method: Literal["auto", "recurrent", "chunked", "associative", "tokamax"] = setting(
         "auto", free=True
     )
     chunk_size: int = setting(0, 0, 1024, free=True)

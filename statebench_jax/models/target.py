@@ -1,6 +1,7 @@
 """What `auto` stands for on each platform. The choice is explicit, so lowering elsewhere works."""
 
 import dataclasses
+from importlib.util import find_spec
 
 import jax
 
@@ -29,6 +30,11 @@ def for_platform(config: Model, platform: str | None = None) -> Model:
                 f"{config.attention_head_dim}. Use auto."
             )
         kernel = "cudnn" if cudnn else "splash" if platform == "tpu" else "blockwise"
+    if config.delta_method == "tokamax" and not (platform == "tpu" and find_spec("tokamax")):
+        raise StateBenchError(
+            "model.delta_method is tokamax, which needs a TPU v6e or later, Python 3.12 and the "
+            "tokamax extra. Use auto."
+        )
     return dataclasses.replace(
         config,
         dtype=dtype,

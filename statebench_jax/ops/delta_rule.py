@@ -1,4 +1,4 @@
-"""The gated delta rule, by three methods that give the same result."""
+"""The gated delta rule, by several methods that give the same result."""
 
 import functools
 from typing import NamedTuple
@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from statebench_jax.ops import delta_chunks, delta_scan
+from statebench_jax.ops import delta_chunks, delta_kernel, delta_scan
 from statebench_jax.ops.segments import segment_starts
 
-METHODS = ("auto", "recurrent", "chunked", "associative")
+METHODS = ("auto", "recurrent", "chunked", "associative", "tokamax")
 
 # An associative scan holds a K × K matrix for every chunk, so it takes this many at a time.
 _CHUNKS_PER_SCAN = 64
@@ -70,7 +70,8 @@ def gated_delta_rule(
         gives a zero output.
       method: `recurrent` goes token by token. `chunked` scans over chunks. `associative` turns
         each chunk into an affine map and composes the maps with `jax.lax.associative_scan`.
-        `auto` is `chunked` on a CPU and `associative` elsewhere.
+        `tokamax` is that library's TPU kernel. `auto` is `chunked` on a CPU and
+        `associative` elsewhere.
       chunk_size: Tokens in a chunk. By default it follows the back end and K.
 
     Returns:
@@ -139,6 +140,9 @@ def _run(
         out = out.swapaxes(0, 1)
     elif method == "chunked":
         out, state = delta_scan.chunked(size, *_pad(tokens, length + -length % size), state)
+    elif method == "tokamax":
+        padded = _pad(tokens, length + -length % delta_kernel.CHUNK)
+        out, state = delta_kernel.run_kernel(*padded, state)  # type: ignore[call-arg]
     else:
         out, state = _associative(state, tokens, size)
     out = out[:, :length]

@@ -94,6 +94,7 @@ def test_help_is_short_and_needs_no_jax(verb):
         ("train --config=hybrid --workdir=gs://bucket", "like gs://BUCKET/FOLDER"),
         ("train --config=hybrid --config.model.attention_kernel=splash", "needs a TPU"),
         ("train --config=hybrid --config.model.attention_kernel=cudnn", "no GPU here"),
+        ("train --config=hybrid --config.model.delta_method=tokamax", "needs a TPU v6e"),
         ("train --config=hybrid --processes=2", "all of --coordinator"),
         ("train --config=hybrid --coordinator=a:1 --processes=2 --process-id=2", "must be below"),
         ("plan --config=hybrid", "needs both"),

@@ -8,6 +8,15 @@ import pytest
 from statebench_jax.ops import gated_delta_rule
 
 METHODS = ["recurrent", "chunked", "associative"]
+CASES = [
+    "random",
+    "repeated key",
+    "strong decay",
+    "infinite decay",
+    "strong decay, then weak",
+    "documents",
+    "padding",
+]
 B, T, H, K, V = 2, 130, 2, 8, 6
 NAMES = ("q", "k", "v", "log_decay", "beta", "initial_state")
 
@@ -100,20 +109,10 @@ def assert_matches_the_loop(found, inputs, ids, cotangents, tolerance=2e-4):
         assert error <= allowed * np.abs(truth).max() + 1e-30, name
 
 
+@pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize(
-    "case",
-    [
-        "random",
-        "repeated key",
-        "strong decay",
-        "infinite decay",
-        "strong decay, then weak",
-        "documents",
-        "padding",
-    ],
-)
-@pytest.mark.parametrize(
-    ("method", "chunk_size"), [*((method, None) for method in METHODS), ("associative", 64)]
+    ("method", "chunk_size"),
+    [*((method, None) for method in METHODS), ("chunked", 64), ("associative", 64)],
 )
 def test_outputs_state_and_gradients_match_the_loop(method, chunk_size, case):
     problem = draw(case)
