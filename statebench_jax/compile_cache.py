@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 import jax
+from jax.experimental.compilation_cache import compilation_cache
 
 _MOST_BYTES = 2**31  # beyond this, the entries that were used longest ago are dropped
 
@@ -24,3 +25,4 @@ def enable(setting: str) -> None:
         setting = str(folder)
         jax.config.update("jax_compilation_cache_max_size", _MOST_BYTES)
     jax.config.update("jax_compilation_cache_dir", os.path.expanduser(setting))
+    compilation_cache.reset_cache()  # an earlier compilation may have settled on having none

@@ -1,9 +1,10 @@
 """Versioned JSON and JSON Lines files, which a kill at any moment leaves readable."""
 
 import json
+import re
 import time
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from etils import epath
 
@@ -53,7 +54,7 @@ class LineFile:
 def read_lines(path: epath.Path, required: Sequence[str]) -> list[Record]:
     """The records of a JSON Lines file, less a last line that a kill cut short."""
     data = paths.read(path)
-    lines = data.decode(json.detect_encoding(data), errors="replace").split("\n")
+    lines = re.split(r"\r\n?|\n", data.decode(json.detect_encoding(data), errors="replace"))
     records = []
     for number, line in enumerate(lines, 1):
         try:
@@ -73,10 +74,14 @@ class NewerFormat(StateBenchError):
     """A later version of this package wrote the file."""
 
 
+def _refuse(constant: str) -> NoReturn:
+    raise ValueError(f"{constant} is not a JSON number")
+
+
 def parse_record(text: str | bytes, where: str, required: Sequence[str]) -> Record:
     """One JSON object in a format that this version can read."""
     try:
-        record = json.loads(text)
+        record = json.loads(text, parse_constant=_refuse)
     except ValueError as error:
         raise _NotJson(
             f"{where} is not valid JSON ({describe(error)}). Mend or remove it."
@@ -85,11 +90,13 @@ def parse_record(text: str | bytes, where: str, required: Sequence[str]) -> Reco
 
 
 def check_record(record: Any, where: str, required: Sequence[str]) -> Record:
-    version = record.get("format_version") if isinstance(record, dict) else None
-    if not isinstance(version, int):
+    if not isinstance(record, dict) or "format_version" not in record:
         raise StateBenchError(
             f"{where} was not written by statebench-jax: it has no format_version."
         )
+    version = record["format_version"]
+    if not isinstance(version, int | float):
+        raise StateBenchError(f"{where} has {version!r} for format_version, which is no number.")
     if version > FORMAT_VERSION:
         raise NewerFormat(
             f"{where} has format version {version}, and this statebench-jax reads up to "

@@ -16,6 +16,7 @@ from statebench_jax.config import Settings, flatten, get_config, replace, schema
 from statebench_jax.data.encoding import Encoder
 from statebench_jax.data.packing import count_places, derive_sizes, task_cell
 from statebench_jax.data.tokenizers import load_tokenizer
+from statebench_jax.display import say
 from statebench_jax.errors import StateBenchError, describe
 from statebench_jax.models.plugins import build_model, resolve_layers
 from statebench_jax.models.stack import Stack
@@ -237,7 +238,11 @@ def _compiled(found: Plan, job: _Job) -> Plan:
         return dataclasses.replace(found, compiler_note=note)
     from jax.experimental import topologies
 
-    os.environ.setdefault("TPU_SKIP_MDS_QUERY", "1")  # or libtpu waits for a metadata server
+    say("Compiling with libtpu, which takes minutes. --no-compile skips it.")
+    # Or libtpu waits for a metadata server, and complains of what it would have learned there.
+    os.environ.setdefault("TPU_SKIP_MDS_QUERY", "1")
+    os.environ.setdefault("TPU_ACCELERATOR_TYPE", "v5litepod-4")
+    os.environ.setdefault("TPU_WORKER_HOSTNAMES", "localhost")
     try:
         devices = topologies.get_topology_desc(platform="tpu", **target.libtpu_options()).devices
     except RuntimeError as error:

@@ -68,9 +68,10 @@ def test_sigterm_to_one_saves_and_ends_both_and_one_process_resumes(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("victim", [0, 1])
-def test_when_one_is_killed_the_other_says_so_and_ends(tmp_path, victim):
-    with job("train", *quick_flags(ENDLESS), f"--workdir={tmp_path}") as processes:
+@pytest.mark.parametrize(("victim", "axis"), [(0, "tensor"), (1, "sequence")])
+def test_when_one_is_killed_the_other_says_so_and_ends(tmp_path, victim, axis):
+    flags = quick_flags({**ENDLESS, f"mesh.{axis}": 2})
+    with job("train", *flags, f"--workdir={tmp_path}") as processes:
         wait_for((tmp_path / "checkpoints/50").exists, processes)
         processes[victim].kill()
         survivor = processes[1 - victim]

@@ -65,11 +65,13 @@ def test_a_newer_format_is_refused_by_name(run_copy, name):
         sb.load(run_copy)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_files_saved_again_on_windows_still_open(finished_run, run_copy, encoding):
+@pytest.mark.parametrize(
+    ("encoding", "newline"), [("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("utf-8", "\r")]
+)
+def test_files_saved_again_by_an_editor_still_open(finished_run, run_copy, encoding, newline):
     for name in ("config.json", "metrics.jsonl", "tokenizer.json"):
         path = run_copy / name
-        path.write_text(path.read_text() + "\n", encoding, newline="\r\n")
+        path.write_text(path.read_text() + "\n", encoding, newline=newline)
     run = sb.load(run_copy)
     assert (run.settings, run.metrics) == (finished_run.settings, finished_run.metrics)
 
