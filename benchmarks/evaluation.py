@@ -11,7 +11,7 @@ from benchmarks import timing
 from benchmarks.jobs import set_up
 from statebench_jax import sharding
 from statebench_jax.commands.allocator import keep_freed_memory
-from statebench_jax.data.packing import task_cell
+from statebench_jax.config.selection import choose_rows
 from statebench_jax.scoring.scorer import ModelScorer, Question, Weights
 from statebench_jax.tasks import draw_example
 
@@ -28,7 +28,8 @@ def measure(config: str) -> tuple[list[float], list[float]]:
     scorer = ModelScorer(settings, trainer.model, weights, packer.encoder, mesh)
 
     def score(length: int) -> object:
-        example = draw_example(task_cell(settings.task, 0, length), 0, 0)
+        (cell,), _ = choose_rows(settings, {"lengths": length})
+        example = draw_example(cell, 0, 0)
         return scorer.reply([Question(example.document, example.choices)])
 
     peaks = []

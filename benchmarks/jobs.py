@@ -9,14 +9,12 @@ from statebench_jax.data.encoding import Encoder
 from statebench_jax.data.packing import Batch, Packer, derive_sizes
 from statebench_jax.data.tokenizers import load_tokenizer
 from statebench_jax.models.plugins import build_model
-from statebench_jax.tasks import get_format
 from statebench_jax.training.step import Trainer
 
 
 def set_up(config: str, changes: Mapping[str, object]) -> tuple[Trainer, Packer]:
     settings = to_settings(sb.get_config(config, changes))
-    text_format = get_format(settings.task.format)
-    encoder = Encoder(load_tokenizer(settings.data.tokenizer, text_format), text_format)
+    encoder = Encoder(load_tokenizer(settings.data.tokenizer, settings.task))
     settings = derive_sizes(settings, encoder)
     trainer = Trainer(settings, build_model(settings.model), sharding.make_mesh(settings.mesh))
     return trainer, Packer(settings, encoder)

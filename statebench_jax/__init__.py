@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from statebench_jax.models.check import check_mixer as check_mixer
     from statebench_jax.models.mixer import Mixer as Mixer
     from statebench_jax.models.mixer import mixer_from_step as mixer_from_step
+    from statebench_jax.rows.auditing import audit as audit
+    from statebench_jax.rows.generating import generate as generate
     from statebench_jax.runs import Run as Run
     from statebench_jax.runs import evaluate as evaluate
     from statebench_jax.runs import load as load
@@ -28,9 +30,11 @@ _HOMES = {
     "Mixer": "models.mixer",
     "Run": "runs",
     "StateBenchError": "errors",
+    "audit": "rows.auditing",
     "check_mixer": "models.check",
     "evaluate": "runs",
     "fit": "fitting",
+    "generate": "rows.generating",
     "get_config": "config",
     "load": "runs",
     "mixer_from_step": "models.mixer",

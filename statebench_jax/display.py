@@ -3,6 +3,7 @@
 import datetime
 import sys
 import time
+from collections.abc import Sequence
 from typing import Self
 
 import rich.console
@@ -19,6 +20,18 @@ def set_quiet(quiet: bool) -> None:
 def say(text: str) -> None:
     if not _quiet:
         print(text, flush=True)
+
+
+def aligned(lines: Sequence[Sequence[str]], left: int = 0) -> list[str]:
+    """A table's lines. The first `left` columns are flush left, and the others flush right."""
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return [
+        "  ".join(
+            text.ljust(width) if column < left else text.rjust(width)
+            for column, (text, width) in enumerate(zip(line, widths, strict=True))
+        )
+        for line in lines
+    ]
 
 
 class Progress:

@@ -37,6 +37,12 @@ def unknown(what: str, given: object, valid: Iterable[str]) -> StateBenchError:
     return StateBenchError(message)
 
 
+def missing_extra(what: str, extra: str) -> StateBenchError:
+    return StateBenchError(
+        f"{what} needs the {extra} extra. In the checkout, run: pip install '.[{extra}]'"
+    )
+
+
 def describe(error: BaseException) -> str:
     """Another library's exception on one line."""
     lines = str(error).strip().splitlines()

@@ -8,6 +8,7 @@ from ml_collections import ConfigDict
 
 from statebench_jax import compile_cache, hosts, sharding
 from statebench_jax.config import Settings, flatten, get_config, replace
+from statebench_jax.config.selection import task_kinds, with_task_files
 from statebench_jax.data.encoding import Encoder
 from statebench_jax.data.packing import Packer, derive_sizes
 from statebench_jax.data.tokenizers import Tokenizer, load_tokenizer, read_tokenizer
@@ -18,7 +19,7 @@ from statebench_jax.models.plugins import build_model, resolve_layers
 from statebench_jax.runs import Folder, Run, weights_from
 from statebench_jax.storage import lock, paths
 from statebench_jax.storage.folder import DERIVED_KEYS, RunFolder, RunRecord, with_derived
-from statebench_jax.tasks import get_format
+from statebench_jax.tasks import Cell
 from statebench_jax.training import checkpoints
 from statebench_jax.training.loop import train
 from statebench_jax.training.step import Trainer, TrainState
@@ -31,7 +32,8 @@ def fit(config: ConfigDict | str, workdir: Folder | None = None) -> Run:
     """
     values = flatten(get_config(config) if isinstance(config, str) else config)
     names, plugins = resolve_layers(values.get("model.layers", Settings().model.layers))
-    settings = replace(Settings(), {**values, "model.layers": names})
+    settings = with_task_files(replace(Settings(), {**values, "model.layers": names}))
+    task_kinds(settings.task)  # which refuses a mix that cannot be posed
     mesh = sharding.make_mesh(settings.mesh)
     hosts.check_same("settings", dataclasses.replace(settings, compile_cache=""))
     sharding.check_batch(settings, mesh)
@@ -45,7 +47,7 @@ def fit(config: ConfigDict | str, workdir: Folder | None = None) -> Run:
     folder = RunFolder(workdir)
     stored = hosts.on_leader(lambda: folder.continued_by(wanted))
     tokenizer = hosts.on_leader(lambda: _find_tokenizer(settings, folder, stored))
-    encoder = Encoder(tokenizer, get_format(settings.task.format))
+    encoder = Encoder(tokenizer)
     settings = derive_sizes(with_derived(settings, stored) if stored else settings, encoder)
     packer = Packer(settings, encoder)
     sharding.check_rows([packer.row_length(0), settings.data.row_length], mesh)
@@ -80,7 +82,7 @@ def fit(config: ConfigDict | str, workdir: Folder | None = None) -> Run:
 def _find_tokenizer(settings: Settings, folder: RunFolder, stored: RunRecord | None) -> Tokenizer:
     if stored and folder.tokenizer.exists():
         return read_tokenizer(folder.tokenizer)
-    return load_tokenizer(settings.data.tokenizer, get_format(settings.task.format))
+    return load_tokenizer(settings.data.tokenizer, settings.task)
 
 
 def _updated(
@@ -94,6 +96,17 @@ def _updated(
         say(f"Extending the run from {before} to {after} steps, on the schedule of the new total.")
         extensions += ({"from_steps": before, "to_steps": after, "at_step": step},)
     return RunRecord(settings, wanted.plugins, stored.derived, extensions)
+
+
+def _describe(kinds: list[Cell]) -> str:
+    def listed(name: str) -> str:
+        return " or ".join(dict.fromkeys(str(kind.record()[name]) for kind in kinds))
+
+    if kinds[0].format.monoid:
+        return f"words over {listed('format')}, which is {listed('level')}"
+    growth = f" and one more in {kinds[0].growth} assignments" if kinds[0].growth else ""
+    variables = f"{listed('variables')} variables{growth}"
+    return ", ".join([listed("level"), variables, listed("suite"), listed("format")])
 
 
 def _introduce(trainer: Trainer, packer: Packer, folder: RunFolder) -> None:
@@ -116,7 +129,7 @@ def _introduce(trainer: Trainer, packer: Packer, folder: RunFolder) -> None:
         f"{trainer.model.count_params():,} parameters",
         "delta rule": model.delta_method + " (no gdn layer here)" * ("gdn" not in model.layers),
         "attention": model.attention_kernel * ("attention" in model.layers),
-        "task": f"{task.level}, {task.variables} variables",
+        "task": _describe(task_kinds(task)),
         "steps": "; then ".join(stages) or "none",
         "run folder": str(folder.path),
     }

@@ -9,20 +9,30 @@ import numpy as np
 from jax.sharding import Mesh
 
 from statebench_jax import compile_cache, hosts, sharding
-from statebench_jax.config import FIELDS, Settings, coerce, replace
+from statebench_jax.config import FIELDS, Settings, replace
 from statebench_jax.config.schema import ARITHMETIC_KEYS
+from statebench_jax.config.selection import (
+    OPTIONS,
+    choose_rows,
+    refuse_beside,
+    task_formats,
+    task_label,
+)
 from statebench_jax.data.encoding import Encoder
-from statebench_jax.data.packing import task_cell
-from statebench_jax.data.tokenizers import read_tokenizer
+from statebench_jax.data.tokenizers import CompactTokenizer, read_tokenizer
 from statebench_jax.errors import StateBenchError
 from statebench_jax.models.plugins import build_model, restore_plugin
 from statebench_jax.models.stack import Params, Stack
+from statebench_jax.rows import sources
+from statebench_jax.rows.fields import known_formats
 from statebench_jax.scoring.loop import Results, score_cells, warn_unfamiliar
 from statebench_jax.scoring.scorer import ModelScorer, Question, Weights
 from statebench_jax.storage import files, paths
 from statebench_jax.storage.folder import RunFolder, source_difference
 from statebench_jax.storage.metrics import read_metrics
-from statebench_jax.tasks import compose, final_state, get_format
+from statebench_jax.tasks import Format, Kind, compose, parse_prefix
+from statebench_jax.tasks.examples import answer_to
+from statebench_jax.tasks.parsing import recognise
 from statebench_jax.training import checkpoints
 from statebench_jax.training.step import Trainer
 
@@ -31,17 +41,19 @@ Folder = str | os.PathLike[str]
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Prediction:
-    """A model's answer beside the interpreter's, by register."""
+    """A model's answer beside the interpreter's, by register. Numbers come as integers."""
 
-    values: dict[str, int | str]  # text, where the model wrote something that is not a value
-    expected: dict[str, int]
+    values: dict[str, int | str]
+    expected: dict[str, int | str]
+    format: Format
 
     @property
     def correct(self) -> bool:
         return self.values == self.expected
 
     def __str__(self) -> str:
-        return " ".join(f"{name} ?= {value};" for name, value in self.values.items())
+        pattern = self.format.patterns[Kind.ASSERTION]
+        return " ".join(pattern.format(T=name, V=value) for name, value in self.values.items())
 
     def __repr__(self) -> str:
         wrong = [f"{k} is {v}" for k, v in self.expected.items() if self.values[k] != v]
@@ -76,22 +88,29 @@ class Run:
         return ModelScorer(self.settings, self.model, self.weights, self.encoder, self.mesh)
 
     def predict(self, program: str) -> Prediction:
-        """The model's final value for each register that the program sets."""
-        parsed = self.encoder.format.parse(program)
-        document = compose(parsed, final_state(parsed))
+        """The model's final value for each register that a program in one of its formats sets."""
+        formats, task = task_formats(self.settings.task), self.settings.task
+        parsed, words, _ = parse_prefix(
+            recognise(formats, program) or formats[0], program, closed=True
+        )
+        asks_scratch = task.suite == "published" or not len(parsed.variables)
+        queried = parsed.registers if asks_scratch else parsed.variables
+        document = compose(parsed, queried, answer_to(parsed, queried, words), words)
         scorer = self.scorer()
         warn_unfamiliar(scorer, [document], set())
         (reply,) = scorer.reply([Question(document, np.zeros((0, document.answers), int))])
-        names = [self.encoder.format.registers[register] for register in document.queried]
-        values = [int(text) if text.isdecimal() else text for text in reply.values]
+
+        def by_name(texts: Iterable[str]) -> dict[str, int | str]:
+            values = (int(text) if text.isdecimal() else text for text in texts)
+            return dict(zip((words.registers[r] for r in queried), values, strict=True))
+
         return Prediction(
-            dict(zip(names, values, strict=True)),
-            dict(zip(names, document.answer.tolist(), strict=True)),
+            by_name(reply.values), by_name(words.values[v] for v in document.answer), words
         )
 
     def __repr__(self) -> str:
-        settings = self.settings
-        return f"<Run {settings.name}, {settings.task.level}, step {self.step}, in {self.workdir}>"
+        name, task = self.settings.name, task_label(self.settings.task)
+        return f"<Run {name}, {task}, step {self.step}, in {self.workdir}>"
 
 
 def weights_from(item: Mapping[str, Any], step: int) -> Weights:
@@ -125,7 +144,7 @@ def load(workdir: Folder, overrides: Mapping[str, Any] | None = None) -> Run:
     restored = checkpoints.restore(folder.checkpoints, {"weights": wanted})
     if restored is None:
         raise StateBenchError(f"{folder.path} has no checkpoint yet. Train it first.")
-    encoder = Encoder(read_tokenizer(folder.tokenizer), get_format(settings.task.format))
+    encoder = Encoder(read_tokenizer(folder.tokenizer))
     weights = weights_from(restored.items["weights"], restored.step)
     return Run(folder.path, settings, model, weights, encoder, mesh)
 
@@ -135,52 +154,45 @@ def evaluate(
     *,
     lengths: Iterable[int] | int | str | None = None,
     count: int | None = None,
-    level: str | None = None,
+    level: Iterable[str] | str | None = None,
     suite: str | None = None,
-    format: str | None = None,
-    variables: int | None = None,
-    filler: float | None = None,
+    format: Iterable[str] | Folder | None = None,
+    variables: Iterable[int] | int | None = None,
+    growth: int | None = None,
+    monoid: Folder | None = None,
+    filler: Iterable[float] | float | None = None,
+    filler_kind: Iterable[str] | str | None = None,
     seed: int | None = None,
+    preset: str | None = None,
+    rows: Folder | None = None,
     out: Folder | None = None,
 ) -> Results:
     """Score a run, or the run in a folder. What is left out follows the run's own config.
 
-    `count` is the number of programs at every length. The files go to `out`, by default the
-    run's folder, and rows that are scored there already are not scored again.
+    `count` is the number of programs at every length. `rows` scores a file, a folder or a hub
+    name in place of generated programs. The files go to `out`, by default the run's folder, and
+    rows that are scored there already are not scored again.
     """
-    given = {
-        "lengths": ("eval.lengths", lengths),
-        "count": ("eval.count", count),
-        "level": ("task.level", level),
-        "suite": ("task.suite", suite),
-        "format": ("task.format", format),
-        "variables": ("task.variables", variables),
-        "filler": ("eval.filler", filler),
-        "seed": ("eval.seed", seed),
-    }
-    changes = {
-        key: coerce(key, value, name) for name, (key, value) in given.items() if value is not None
-    }
-    if count is not None:
-        changes["eval.long_count"] = changes["eval.count"]
+    options = {name: value for name, value in locals().items() if name in OPTIONS}
     run = run if isinstance(run, Run) else load(run)
-    settings = replace(run.settings, changes)
-    config, task = settings.eval, settings.task
-    if not config.lengths:
-        raise StateBenchError("there are no lengths to evaluate. Give some, as in --lengths=8,64")
-    long_count = min(config.count, config.long_count)
-    counts = {
-        task_cell(task, config.filler, n): long_count if n > config.long_after else config.count
-        for n in config.lengths
-    }
+    settings, config, task = run.settings, run.settings.eval, run.settings.task
+    compact = isinstance(run.encoder.tokenizer, CompactTokenizer)
+    if rows is None:
+        source = sources.generated(*choose_rows(settings, options, preset))
+    else:
+        others = [name for name in ("preset", *options) if name not in ("format", "monoid")]
+        refuse_beside("a file of rows", {**options, "preset": preset}, others)
+        formats = known_formats(format, monoid, task_formats(task))
+        source = sources.from_rows(rows, formats, reword=compact)
+    for text_format in {cell.format for cell in source.indices if not compact}:
+        run.encoder.speller(text_format).check_distinguishes()
     shards = sharding.shards(run.mesh, "batch")
     return score_cells(
         run.scorer(),
-        counts,
-        seed=config.seed,
+        source,
         recheck=config.recheck,
         batch_size=-(-config.batch_size // shards) * shards,
         out=paths.folder_path(run.workdir if out is None else out),
-        title=f"{settings.name}, after {run.step:,} steps on {run.settings.task.level}",
+        title=f"{settings.name}, after {run.step:,} steps on {task_label(task)}",
         trained=(task.min_assignments, task.longest(run.step - 1)) if run.step else None,
     )

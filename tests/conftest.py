@@ -5,6 +5,7 @@ import shutil
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 os.environ["TPU_SKIP_MDS_QUERY"] = "1"
 os.environ["NO_GCE_CHECK"] = "true"
+os.environ["HF_UPDATE_DOWNLOAD_COUNTS"] = "0"  # or `datasets` reports each load to its makers
 # Compiling is most of the suite's time, and optimised code would not repay it.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 " + os.environ.get("XLA_FLAGS", "")
 
@@ -43,11 +44,11 @@ def run_copy(finished_run, tmp_path):
 @pytest.fixture(scope="session")
 def gpt2():
     pytest.importorskip("tokenizers")
+    from statebench_jax.config.schema import Task
     from statebench_jax.data.tokenizers import load_tokenizer
-    from statebench_jax.tasks import get_format
 
     try:
-        return load_tokenizer("openai-community/gpt2", get_format("integer-code"))
+        return load_tokenizer("openai-community/gpt2", Task())
     except sb.StateBenchError as error:
         if os.environ.get("CI"):
             raise

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import statebench_jax as sb
+from statebench_jax.config.schema import Task
 from statebench_jax.data.encoding import Encoder
 from statebench_jax.data.tokenizers import load_tokenizer
 from statebench_jax.tasks import get_format
@@ -76,7 +77,7 @@ def snapshot(folder):
 
 
 def compact_encoder():
-    return Encoder(load_tokenizer("compact", CODE), CODE)
+    return Encoder(load_tokenizer("compact", Task()))
 
 
 def execute(text):
@@ -95,3 +96,17 @@ def execute(text):
         else:
             values[name], depths[name] = values[right], depths[right] + 1
     return values, depths
+
+
+OWN_FORMAT = f"""
+instruction = "Follow the beans."
+scratch = "hand"
+names = {json.dumps([f"jar {n}" for n in range(1, 17)])}
+values = "numbers"
+
+[statements]
+literal = "Fill {{T}} with {{V}}!"
+copy = "Match {{T}} to {{S}}!"
+increment = "Drop {{D}} into {{T}}!"
+assertion = "{{T}} holds {{V}}!"
+"""

@@ -4,7 +4,7 @@ import argparse
 from typing import TYPE_CHECKING
 
 import statebench_jax as sb
-from statebench_jax.commands import cluster
+from statebench_jax.commands import choosing, cluster
 from statebench_jax.commands.flags import Parser
 from statebench_jax.display import say
 from statebench_jax.errors import StateBenchError
@@ -15,14 +15,8 @@ if TYPE_CHECKING:
 
 def add_flags(parser: Parser) -> None:
     parser.flag("--workdir", "DIR", "the run folder")
-    parser.flag("--lengths", "N,N", "assignments in a program, as in 8,64000")
-    parser.flag("--count", "N", "programs at each length")
-    parser.flag("--level", "LEVEL", "r-trivial, aperiodic, soluble or general-finite")
-    parser.flag("--variables", "N", "2 to 16")
-    parser.flag("--suite", "SUITE", "published")
-    parser.flag("--format", "FORMAT", "integer-code")
-    parser.flag("--filler", "SHARE", "the share of lines that are filler, 0 to 0.95")
-    parser.flag("--seed", "N", "another stream of test rows")
+    choosing.add_flags(parser)
+    parser.flag("--rows", "ROWS", "score a file, a folder, or hub rows NAME:CONFIG:SPLIT")
     parser.flag("--out", "DIR", "where the results go (default: the run folder)")
     cluster.add_flags(parser)
     parser.epilog = (

@@ -58,3 +58,8 @@ class Parser(argparse.ArgumentParser):
                     )
             raise unknown("flag", name, self._flags)
         return flags, overrides
+
+
+def refuse_overrides(verb: str, overrides: dict[str, str]) -> None:
+    for key in overrides:
+        raise StateBenchError(f"{verb} has no config, so it takes no {_OVERRIDE}{key}. See --help.")

@@ -15,7 +15,9 @@ from statebench_jax.errors import Interrupted, StateBenchError, StateBenchWarnin
 
 VERBS = {
     "train": "Train or resume a model, then evaluate it and plot the result.",
-    "evaluate": "Score a trained run on generated programs.",
+    "evaluate": "Score a trained run on generated programs, or on a file of rows.",
+    "generate": "Write benchmark rows to a file, or print a sample.",
+    "audit": "Re-execute a file of rows, and score shortcuts on it.",
     "plan": "Find a mesh, memory and FLOPs for a config on hardware that is not here.",
 }
 

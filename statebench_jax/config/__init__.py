@@ -1,7 +1,7 @@
 """Configs: the schema, the sizes, validation, and config files."""
 
 from statebench_jax.config.files import get_config, shipped_configs
-from statebench_jax.config.schema import FIELDS, Settings
+from statebench_jax.config.schema import FIELDS, Settings, several
 from statebench_jax.config.sizes import SIZES, base_config, steps_by_level
 from statebench_jax.config.validation import (
     coerce,
@@ -23,6 +23,7 @@ __all__ = [
     "flatten",
     "get_config",
     "replace",
+    "several",
     "shipped_configs",
     "steps_by_level",
     "to_settings",

@@ -6,11 +6,14 @@ size or an architecture prefers belongs in `sizes.py` or in its config file.
 """
 
 import dataclasses
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
-from statebench_jax.tasks.sampler import MAX_ASSIGNMENTS, MAX_VARIABLES
+from statebench_jax.tasks.cells import TEST_LENGTHS
+from statebench_jax.tasks.program import MAX_VARIABLES
+from statebench_jax.tasks.sampler import MAX_ASSIGNMENTS
 
-TEST_LENGTHS = (*(2**power for power in range(3, 16)), 64_000)
+Item = TypeVar("Item")
+
 # Fixed for training, but a finished model can be scored in any arithmetic.
 ARITHMETIC_KEYS = ("model.dtype", "model.precision")
 
@@ -22,20 +25,30 @@ def setting(
     return dataclasses.field(default=default, metadata={"low": low, "high": high, "free": free})
 
 
+def several(value: Item | tuple[Item, ...]) -> tuple[Item, ...]:
+    """The entries of a setting that holds one value or a mix."""
+    return value if isinstance(value, tuple) else (value,)
+
+
 @dataclasses.dataclass(frozen=True)
 class Task:
-    level: str = "aperiodic"
+    level: str | tuple[str, ...] = "aperiodic"
     suite: str = "published"
-    format: str = "integer-code"
-    variables: int = setting(4, 2, MAX_VARIABLES)
+    format: str | tuple[str, ...] = "integer-code"
+    variables: int | tuple[int, ...] = setting(4, 2, MAX_VARIABLES)
+    growth: int = setting(0, 0, MAX_ASSIGNMENTS)
+    monoid: str = ""
+    files: tuple[str, ...] = ()  # each a path, a newline and the file's text
     min_assignments: int = setting(8, 1)
     max_assignments: int = setting(256, 1, 65_536)
     short_steps: int = setting(0, 0)
     short_assignments: int = setting(64, 1)
     filler: float = setting(0.25, 0, 0.95)
+    filler_kind: str | tuple[str, ...] = "easy"
     filler_programs: float = setting(0.5, 0, 1)
     reveal_rate: float = setting(0.0, 0, 1)
     reveal_programs: float = setting(0.8, 0, 1)
+    curriculum_steps: int = setting(0, 0)
 
     def longest(self, step: int) -> int:
         """The most assignments in a program of the batch that follows `step` earlier ones."""
@@ -114,7 +127,8 @@ class Eval:
     count: int = setting(64, 1, 1_000_000, free=True)
     long_count: int = setting(16, 1, free=True)
     long_after: int = setting(4096, 0, free=True)
-    filler: float = setting(0.0, 0, 0.95, free=True)
+    filler: float | tuple[float, ...] = setting(0.0, 0, 0.95, free=True)
+    filler_kind: str | tuple[str, ...] = setting("easy", free=True)
     seed: int = setting(2611, 0, 2**32 - 1, free=True)
     batch_size: int = setting(8, 1, free=True)
     segment: int = setting(1024, 1, free=True)

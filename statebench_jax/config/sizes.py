@@ -1,14 +1,16 @@
 """The three sizes, which every config file starts from."""
 
 import dataclasses
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from ml_collections import ConfigDict, FieldReference
 
-from statebench_jax.config.schema import Settings
+from statebench_jax.config.schema import FIELDS, Settings, several
+from statebench_jax.config.validation import coerce
 from statebench_jax.errors import StateBenchError, unknown
-from statebench_jax.tasks.levels import level_name
+from statebench_jax.tasks.cells import DEFAULT_VARIABLES
 
 # Departures from the paper's recipe, without which small models learn little.
 _AIDS: dict[str, Any] = {
@@ -88,6 +90,8 @@ def base_config(size: str = "tiny") -> ConfigDict:
         config[key] = ConfigDict(value, type_safe=False) if isinstance(value, dict) else value
     config.lock()
     config.update_from_flattened_dict(_SIZES[size])
+    config.task.suite = _following(config, _suite_for, "task.growth")
+    config.task.variables = _following(config, DEFAULT_VARIABLES.__getitem__, "task.suite")
     if size == "tiny":
         config.train.steps = steps_by_level(config, _TINY_STEPS)
         config.task.short_steps = steps_by_level(config, _TINY_SHORT_STEPS)
@@ -95,19 +99,34 @@ def base_config(size: str = "tiny") -> ConfigDict:
 
 
 @dataclasses.dataclass(frozen=True)
-class _LookUpLevel:
+class _Rule:
     """An operation for `FieldReference`, which calls `fn(its own value, *args)` on each read."""
 
-    steps: Mapping[str, int]
-    args: tuple[FieldReference]
+    rule: Callable[..., Any]
+    keys: tuple[str, ...]
+    args: tuple[FieldReference, ...]
 
-    def fn(self, fallback: int, level: object) -> int:
+    def fn(self, _: object, *values: object) -> Any:
         try:
-            return self.steps[level_name(str(level))]
-        except StateBenchError:
-            return fallback  # the mistyped level is reported when the config is validated
+            return self.rule(*map(coerce, self.keys, values))
+        except StateBenchError:  # the mistyped value is reported when the config is validated
+            return self.rule(*(FIELDS[key].default for key in self.keys))
+
+
+def _following(config: ConfigDict, rule: Callable[..., Any], *keys: str) -> FieldReference:
+    """A value that follows some keys of `task`, until another is assigned in its place."""
+    references = tuple(config.task.get_ref(key.removeprefix("task.")) for key in keys)
+    return FieldReference(0, object, op=_Rule(rule, keys, references))
+
+
+def _suite_for(growth: int) -> str:
+    return "strict" if growth else "published"
+
+
+def _most_steps(steps: Mapping[str, int], level: str | tuple[str, ...], monoid: str) -> int:
+    return max(steps[name] for name in (steps if monoid else several(level)))
 
 
 def steps_by_level(config: ConfigDict, steps: Mapping[str, int]) -> FieldReference:
-    """A number of steps that follows `task.level`, until a number is assigned in its place."""
-    return FieldReference(0, object, op=_LookUpLevel(steps, (config.task.get_ref("level"),)))
+    """Steps that follow `task.level`. A mix or a word problem takes the most."""
+    return _following(config, functools.partial(_most_steps, steps), "task.level", "task.monoid")

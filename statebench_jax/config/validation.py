@@ -5,15 +5,18 @@ import difflib
 import math
 import numbers
 import operator
+import types
 import typing
 from collections.abc import Mapping
 from typing import Any, Literal
 
 from statebench_jax.config.schema import FIELDS, Settings
 from statebench_jax.errors import StateBenchError, unknown
-from statebench_jax.tasks import FORMATS, SUITES, level_name
+from statebench_jax.tasks import FILLER_KINDS, SUITES, level_name
+from statebench_jax.tasks.format_files import format_name
 
-_NAMES = {"task.suite": SUITES, "task.format": tuple(FORMATS)}
+_NAMES = {"suite": SUITES, "filler_kind": tuple(FILLER_KINDS)}
+_MAY_BE_EMPTY = ("eval.lengths", "task.files")
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
@@ -31,20 +34,30 @@ def coerce(key: str, value: Any, name: str | None = None) -> Any:
     """`value`, or its text from a command line, as the type of `key`. Errors call it `name`."""
     check_key(key)
     field, name = FIELDS[key], name or key
-    if key == "task.level":
-        return level_name(str(value))
-    if key in _NAMES and value not in _NAMES[key]:
-        raise unknown(key.removeprefix("task."), value, _NAMES[key])
-    if typing.get_origin(field.type) is not tuple:
+    if typing.get_origin(field.type) not in (tuple, types.UnionType):
         return _scalar(name, field, field.type, value)
     if isinstance(value, str):
         text = value.strip()
         text = text[1:-1] if text[:1] + text[-1:] in ("()", "[]") else text
         value = [item.strip().strip("'\"") for item in text.split(",") if item.strip()]
     items = list(value) if hasattr(value, "__iter__") else [value]
-    if not items and key != "eval.lengths":
+    if not items and key not in _MAY_BE_EMPTY:
         raise StateBenchError(f"{name} is empty, but needs at least one entry.")
-    return tuple(_scalar(name, field, typing.get_args(field.type)[0], item) for item in items)
+    found = tuple(_scalar(name, field, typing.get_args(field.type)[0], item) for item in items)
+    if typing.get_origin(field.type) is tuple:
+        return found
+    mixed = tuple(dict.fromkeys(found))
+    return mixed if len(mixed) > 1 else mixed[0]
+
+
+def _name(setting: str, text: str) -> str:
+    if setting == "level":
+        return level_name(text)
+    if setting == "format":
+        return format_name(text)
+    if setting in _NAMES and text.lower() not in _NAMES[setting]:
+        raise unknown(setting.replace("_", " "), text, _NAMES[setting])
+    return text.lower() if setting in _NAMES else text
 
 
 def _scalar(name: str, field: dataclasses.Field[Any], kind: Any, value: Any) -> Any:
@@ -58,9 +71,9 @@ def _scalar(name: str, field: dataclasses.Field[Any], kind: Any, value: Any) -> 
         return _TRUTH[str(value).lower()]
     if kind is str:
         text = value.__fspath__() if hasattr(value, "__fspath__") else value
-        if not isinstance(text, str) or not text:
+        if not isinstance(text, str) or not (text or field.default == ""):
             raise StateBenchError(f"{name} is {value!r}, but must be a name.")
-        return text
+        return _name(field.name, text)
 
     number = _number(value)
     if number is None or (kind is int and number != int(number)):

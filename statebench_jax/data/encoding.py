@@ -7,13 +7,17 @@ from jaxtyping import Bool, Int
 
 from statebench_jax.data.tokenizers import CompactTokenizer, Span, Tokenizer
 from statebench_jax.errors import StateBenchError
-from statebench_jax.tasks import LEVELS, VALUES, Bundle, Cell, Document, Format, Kind
+from statebench_jax.tasks import FILLER_KINDS, Bundle, Cell, Document, Format, Kind
+from statebench_jax.tasks.documents import MAX_NOTE
 from statebench_jax.tasks.examples import draw_training_document
+from statebench_jax.tasks.formats import NOTES
+from statebench_jax.tasks.program import MAX_VARIABLES
 
 # What stands before and after a line. Most tokenizers join a space to the word after it and a
 # newline to the punctuation before it, so pieces are cut that way.
 _NOTHING, _SPACE, _INSTRUCTION = range(3)
-_TRAILS = ("", "\n")
+_NEWLINE, _QUESTION = 1, 2
+_MOST_LINES = 200_000  # in a table. Numbered names make millions, so then it starts afresh.
 
 
 class Encoded(NamedTuple):
@@ -23,41 +27,74 @@ class Encoded(NamedTuple):
 
 
 class Encoder:
-    """Gives the tokens of `prefix + "\\n" + completion`.
+    """Gives the tokens of `prefix + "\\n" + completion`, in any format."""
+
+    def __init__(self, tokenizer: Tokenizer):
+        self.tokenizer = tokenizer
+        self._spellers: dict[Format, Speller] = {}
+
+    def speller(self, text_format: Format) -> "Speller":
+        if text_format not in self._spellers:
+            # Only the latest of the formats that belong to one program is kept.
+            kept = {key: each for key, each in self._spellers.items() if key.shared}
+            self._spellers = {**kept, text_format: Speller(self.tokenizer, text_format)}
+        return self._spellers[text_format]
+
+    def encode(self, document: Document) -> Encoded:
+        return self.speller(document.format).encode(document)
+
+
+class Speller:
+    """Spells one format with one tokenizer.
 
     Each distinct line is tokenized once. For a tokenizer whose tokens depend on neighbouring
-    lines, which is found out on sample programs, the whole text is tokenized instead.
+    lines, which is found out on sample programs, the whole text is tokenized instead. So it is
+    for a program with names and values of its own.
     """
 
     def __init__(self, tokenizer: Tokenizer, text_format: Format):
         self.tokenizer, self.format = tokenizer, text_format
-        self._leads = ("", " ", text_format.instruction + "\n\n")
-        self._shape = (
-            len(self._leads),
-            len(_TRAILS),
-            len(Kind),
-            len(text_format.registers),
-            VALUES,
-        )
-        self._lengths = np.zeros(np.prod(self._shape), np.int32)
-        self._starts = np.zeros_like(self._lengths)
-        self._pool = np.zeros(0, np.int32)  # each entry is 2 × token + is_value
+        instruction, question = text_format.instruction, text_format.question
+        self._leads = ("", " ", instruction and f"{instruction}\n\n")
+        self._trails = ("", "\n", f"\n\n{question}\n" if question else "\n")
+        registers = max(len(text_format.registers), len(NOTES))
+        arguments = max(registers, len(text_format.values), MAX_NOTE + 1)
+        self._shape = (len(self._leads), len(self._trails), len(Kind), registers, arguments)
+        self._clear()
 
-        # Where "3" could go on to "37", a value is not settled until its ";" comes.
+        # Where "3" could go on to "37", a value is not settled until its terminator comes.
         self._closed_values = False  # which `_longest_value` reads
-        self._closed_values = self._longest_value() > 1
         self.max_value_tokens = self._longest_value()
-        self._check_distinguishes()
-        self.uses_table = all(map(self._table_is_right, self._samples()))
+        if self.max_value_tokens > 1:
+            self._closed_values = True
+            self.max_value_tokens = self._longest_value()
+        drawn = text_format.name_pool or text_format.random_digits or not text_format.shared
+        self.uses_table = not drawn and all(map(self._table_is_right, self._samples()))
+
+    def check_distinguishes(self) -> None:
+        """Refuse a tokenizer that loses a value, or merges two names."""
+        values, names = self.format.values, self.format.registers[: MAX_VARIABLES + 1]
+        lost = [v for n, v in enumerate(values) if self.read_value(self._value_tokens(n)) != v]
+        spellings = {tuple(self.tokenizer.encode(f" {name}")[0]) for name in names}
+        if lost or (len(spellings) < len(names) and not self.format.monoid):
+            what = f"the value {lost[0]}" if lost else "every register's name"
+            raise StateBenchError(
+                f"this tokenizer cannot spell {what}, so it cannot pose {self.format.name}."
+            )
 
     @property
     def max_value_share(self) -> float:
-        """An upper bound on the share of a training row's tokens that are values."""
-        # Assertions never outnumber the statements before them, and each takes 4 compact tokens.
-        return 1 / 8 if isinstance(self.tokenizer, CompactTokenizer) else 1 / 2
+        """A bound on the share of a training row that is values: one for each statement."""
+        others = [
+            int((self._mark(*self._piece(_SPACE, 0, kind, register, 0))[0] & 1 == 0).sum())
+            for kind in (Kind.ASSERTION, Kind.LITERAL, Kind.COPY)
+            for register in (0, 1)
+        ]
+        return self.max_value_tokens / (self.max_value_tokens + min(others[:2]) + min(others[2:]))
 
     def encode(self, document: Document) -> Encoded:
-        return self._look_up(document) if self.uses_table else self._tokenize(document)
+        by_table = self.uses_table and document.text is None
+        return self._look_up(document) if by_table else self._tokenize(document)
 
     def encode_bundle(
         self, bundle: Bundle
@@ -80,14 +117,18 @@ class Encoder:
         return Encoded(tokens[start:], is_value[start:], 0)
 
     def value_is_complete(self, tokens: list[int]) -> bool:
-        return len(tokens) >= self.max_value_tokens or ";" in self.tokenizer.decode(tokens)
+        closed = self.format.terminator in self.tokenizer.decode(tokens)
+        return closed or len(tokens) >= self.max_value_tokens
 
     def read_value(self, tokens: list[int]) -> str:
         """What a model wrote in place of a value. One that it left open is marked with …"""
         text = self.tokenizer.decode(tokens).strip()
         if not self._closed_values:
             return text
-        value, closed, _ = text.partition(";")  # one token may hold the ";" and what follows it
+        if isinstance(self.tokenizer, CompactTokenizer):  # which spells numbers digit by digit
+            text = text.replace(" ", "")
+        # One token may hold the terminator and what follows it.
+        value, closed, _ = text.partition(self.format.terminator)
         return value.rstrip() if closed else text + "…"
 
     def _piece(
@@ -98,8 +139,9 @@ class Encoder:
         spans = []
         if kind == Kind.ASSERTION:
             # The span takes in the space before the value, which may be part of its first token.
-            spans = [(text.rindex(" "), len(text) - (not self._closed_values))]
-        return text + _TRAILS[trail], spans
+            start = len(text[: -1 - len(self.format.values[argument])].rstrip())
+            spans = [(start, len(text) - (not self._closed_values))]
+        return text + self._trails[trail], spans
 
     def _mark(
         self, text: str, spans: list[Span]
@@ -119,11 +161,12 @@ class Encoder:
         """A number for each line with its surroundings. A document with filler has newlines."""
         sizes, ends = bundle.sizes, bundle.ends
         starts, completions = ends - sizes, ends - bundle.answers
-        has_filler = np.logical_or.reduceat(bundle.lines[0] == Kind.FILLER, starts)
-        trail = np.repeat(has_filler, sizes).astype(np.int8)
-        trail[completions[:, None] + np.arange(bundle.answers)] = 0
-        lead = np.where(trail, np.int8(_NOTHING), np.int8(_SPACE))
-        lead[starts], trail[completions - 1], lead[completions] = _INSTRUCTION, 1, _NOTHING
+        newlines = np.logical_or.reduceat(bundle.lines[0] >= Kind.FILLER, starts)
+        parts = np.column_stack([newlines | self.format.newlines, np.zeros_like(newlines)])
+        lengths = np.column_stack([sizes - bundle.answers, bundle.answers])
+        trail = np.repeat(parts.ravel().astype(np.int8), lengths.ravel())
+        lead = np.where(trail == _NEWLINE, np.int8(_NOTHING), np.int8(_SPACE))
+        lead[starts], trail[completions - 1], lead[completions] = _INSTRUCTION, _QUESTION, _NOTHING
         return np.ravel_multi_index((lead, trail, *bundle.lines), self._shape)
 
     def _piece_of(self, code: int) -> tuple[str, list[Span]]:
@@ -133,29 +176,49 @@ class Encoder:
         entries, ends = self._entries(self._codes(Bundle.of(document)))
         return Encoded(entries >> 1, (entries & 1).astype(bool), int(ends[-document.answers - 1]))
 
+    def _clear(self) -> None:
+        self._known = np.array([np.prod(self._shape)])  # sorted codes, ending in one that is none
+        self._places = np.zeros((1, 2), np.int32)  # where each starts in the pool, and its length
+        self._pool = np.zeros(0, np.int32)  # each entry is 2 × token + is_value
+
+    def _learn(self, codes: Int[np.ndarray, " L"]) -> None:
+        if len(self._known) > _MOST_LINES:
+            self._clear()
+        new = np.unique(codes[self._known[np.searchsorted(self._known, codes)] != codes])
+        entries = [self._mark(*self._piece_of(code))[0] for code in new.tolist()]
+        lengths = np.array(list(map(len, entries)))
+        places = np.column_stack([len(self._pool) + np.cumsum(lengths) - lengths, lengths])
+        at = np.searchsorted(self._known, new)
+        self._known = np.insert(self._known, at, new)
+        self._places = np.insert(self._places, at, places, axis=0)
+        self._pool = np.concatenate([self._pool, *entries])
+
     def _entries(
         self, codes: Int[np.ndarray, " L"]
     ) -> tuple[Int[np.ndarray, " T"], Int[np.ndarray, " L"]]:
         """The lines' entries in the pool, and where each line ends."""
-        for code in set(codes[self._lengths[codes] == 0].tolist()):
-            entries, _ = self._mark(*self._piece_of(code))
-            self._starts[code] = len(self._pool)
-            self._pool = np.append(self._pool, entries)
-            self._lengths[code] = len(entries)
-        lengths = self._lengths[codes]
+        at = np.searchsorted(self._known, codes)
+        if (self._known[at] != codes).any():
+            self._learn(codes)
+            at = np.searchsorted(self._known, codes)
+        starts, lengths = self._places.take(at, axis=0).T
         ends = np.cumsum(lengths, dtype=np.int32)
-        index = np.repeat(self._starts[codes] - (ends - lengths), lengths)
+        index = np.repeat(starts - (ends - lengths), lengths)
         index += np.arange(len(index), dtype=np.int32)
         return self._pool[index], ends
 
     def _tokenize(self, document: Document) -> Encoded:
-        texts, spans, ends = [], [], [0]
-        for code in self._codes(Bundle.of(document)).tolist():
-            text, local = self._piece_of(code)
-            texts.append(text)
+        codes = self._codes(Bundle.of(document))
+        pieces: list[tuple[str, list[Span]]] = []
+        if document.text is not None:
+            codes, pieces = codes[-document.answers :], [(document.text + "\n", [])]
+        columns = (column.tolist() for column in np.unravel_index(codes, self._shape))
+        pieces += map(self._piece, *columns)
+        spans, ends = [], [0]
+        for text, local in pieces:
             spans += [(ends[-1] + start, ends[-1] + stop) for start, stop in local]
             ends.append(ends[-1] + len(text))
-        entries, last = self._mark("".join(texts), spans)
+        entries, last = self._mark("".join(text for text, _ in pieces), spans)
         prefix_length = int((last < ends[-document.answers - 1]).sum())
         return Encoded(entries >> 1, (entries & 1).astype(bool), prefix_length)
 
@@ -164,26 +227,18 @@ class Encoder:
         return (entries[entries & 1 == 1] >> 1).tolist()
 
     def _longest_value(self) -> int:
-        return max(len(self._value_tokens(value)) for value in range(VALUES))
-
-    def _check_distinguishes(self) -> None:
-        lost = [str(n) for n in range(VALUES) if self.read_value(self._value_tokens(n)) != str(n)]
-        spellings = {tuple(self.tokenizer.encode(f" {name}")[0]) for name in self.format.registers}
-        if lost or len(spellings) < len(self.format.registers):
-            what = f"the value {lost[0]}" if lost else "every register's name"
-            raise StateBenchError(
-                f"this tokenizer cannot spell {what}, so it cannot pose the task."
-            )
+        return max(len(self._value_tokens(value)) for value in range(len(self.format.values)))
 
     def _samples(self) -> list[Document]:
-        rng, variables = np.random.default_rng(0), len(self.format.registers) - 1
-        return [
-            draw_training_document(
-                rng, Cell(level, "published", self.format.name, variables, filler, 64), 0.5
-            )
-            for level in LEVELS
-            for filler in (0.0, 0.5)
+        levels = ["aperiodic", "general-finite", *["soluble"] * self.format.has_increment]
+        fillers = [(0.0, "")] + [(0.5, kind) for kind in FILLER_KINDS]
+        cells = [
+            Cell(level, "strict", self.format, MAX_VARIABLES, share, 64, kind, growth)
+            for level in levels
+            for (share, kind), growth in [*((filler, 0) for filler in fillers), (fillers[0], 8)]
         ]
+        rng = np.random.default_rng(0)
+        return [draw_training_document(rng, cell, 0.5) for cell in cells]
 
     def _table_is_right(self, document: Document) -> bool:
         ours, whole = self._look_up(document), self._tokenize(document)

@@ -1,5 +1,6 @@
 """Training rows: programs drawn on the fly and packed end to end."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,17 +9,22 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from statebench_jax.config import Settings, replace
-from statebench_jax.config.schema import Task
+from statebench_jax.config.schema import Task, several
+from statebench_jax.config.selection import task_formats, task_kinds
 from statebench_jax.data.encoding import Encoder
+from statebench_jax.data.tokenizers import CompactTokenizer
 from statebench_jax.errors import StateBenchError
-from statebench_jax.tasks import Bundle, Cell
+from statebench_jax.tasks import Bundle, Cell, Document, measure
+from statebench_jax.tasks.cells import spread
 from statebench_jax.tasks.examples import draw_training_bundle, draw_training_document, training_rng
 
 _TOKENS_A_LINE = 4  # as in `a <- 3;`. It only decides how many programs are drawn at a time.
+_CANDIDATES = 8  # that the curriculum ranks, for each program that it keeps
+_UNSCORED = -1
 
 
 class Batch(NamedTuple):
-    """Rows of T tokens, and the Q places in each whose next token the loss asks for."""
+    """Rows of T tokens, and the Q places in each where the loss asks for a token."""
 
     tokens: Int[np.ndarray, "... T"]
     segment_ids: Int[np.ndarray, "... T"]
@@ -35,15 +41,32 @@ def training_lengths(least: int, most: int) -> list[int]:
     return lengths
 
 
-def task_cell(task: Task, filler: float, assignments: int) -> Cell:
-    return Cell(task.level, task.suite, task.format, task.variables, filler, assignments)
+def training_cells(task: Task) -> list[Cell]:
+    """The kinds of program that training draws from, at even odds."""
+    share = task.filler if task.filler_programs and not task.monoid else 0.0
+    return spread(task_kinds(task), [share], several(task.filler_kind), [0])
 
 
-def _most_tokens(task: Task, encoder: Encoder, assignments: int) -> int:
+def _tags_prefixes(settings: Settings, encoder: Encoder) -> bool:
+    """Whether each factor of a word is labelled with the product so far, which it never reads."""
+    compact = isinstance(encoder.tokenizer, CompactTokenizer)
+    return bool(settings.task.monoid) and compact and settings.data.loss_on == "answers"
+
+
+def _reveal_rate(settings: Settings, encoder: Encoder) -> float:
+    return 0.0 if _tags_prefixes(settings, encoder) else settings.task.reveal_rate
+
+
+def _most_tokens(settings: Settings, encoder: Encoder, assignments: int) -> int:
     """About the most tokens that a training program of this length takes."""
-    cell = task_cell(task, task.filler if task.filler_programs else 0, assignments)
-    rng = np.random.default_rng(0)
-    samples = (draw_training_document(rng, cell, task.reveal_rate) for _ in range(32))
+    rng, cells = np.random.default_rng(0), training_cells(settings.task)
+    samples = (
+        draw_training_document(
+            rng, dataclasses.replace(cell, assignments=assignments), _reveal_rate(settings, encoder)
+        )
+        for cell in cells
+        for _ in range(max(4, 32 // len(cells)))
+    )
     return max(len(encoder.encode(document).tokens) for document in samples)
 
 
@@ -54,7 +77,7 @@ def _round_up(tokens: int) -> int:
 def fit_row_length(settings: Settings, encoder: Encoder) -> int:
     """`data.row_length`, or if that is 0, the least multiple of 128 that holds a long program."""
     task, given = settings.task, settings.data.row_length
-    longest = _most_tokens(task, encoder, task.max_assignments)
+    longest = _most_tokens(settings, encoder, task.max_assignments)
     if 0 < given < longest:
         raise StateBenchError(
             f"data.row_length is {given}, but programs of {task.max_assignments} assignments take "
@@ -66,6 +89,8 @@ def fit_row_length(settings: Settings, encoder: Encoder) -> int:
 
 def derive_sizes(settings: Settings, encoder: Encoder) -> Settings:
     """Fill in the row length and the vocabulary's size, which follow from the tokenizer."""
+    for text_format in task_formats(settings.task):
+        encoder.speller(text_format).check_distinguishes()
     needed, given = encoder.tokenizer.size, settings.model.vocab_size
     if 0 < given < needed:
         raise StateBenchError(
@@ -80,7 +105,9 @@ def derive_sizes(settings: Settings, encoder: Encoder) -> Settings:
 
 def count_places(settings: Settings, encoder: Encoder, row_length: int) -> int:
     """The most tokens of a row that the loss can ask for."""
-    share = 1 if settings.data.loss_on == "all" else encoder.max_value_share
+    if settings.data.loss_on == "all" or _tags_prefixes(settings, encoder):
+        return row_length
+    share = max(encoder.speller(each).max_value_share for each in task_formats(settings.task))
     return math.ceil(row_length * share)
 
 
@@ -91,8 +118,11 @@ class Packer:
         self.settings, self.encoder = settings, encoder
         task, self._short_row = settings.task, settings.data.row_length
         if task.longest(0) < task.max_assignments:
-            fitted = _round_up(_most_tokens(task, encoder, task.longest(0)))
+            fitted = _round_up(_most_tokens(settings, encoder, task.longest(0)))
             self._short_row = min(self._short_row, fitted)
+        self._cells = training_cells(task)
+        lengths = (self._short_row, settings.data.row_length)
+        self._places = {length: count_places(settings, encoder, length) for length in lengths}
 
     def row_length(self, step: int) -> int:
         short = step < self.settings.task.short_steps
@@ -114,33 +144,66 @@ class Packer:
         size = row_length + 1  # the last token is only a target
         pieces, left = [], size
         while left > 0:
-            pieces.append(self.encoder.encode_bundle(self._draw(rng, step, left)))
-            left -= len(pieces[-1][0])
-        tokens, is_value, sizes = (
-            np.concatenate(each)[:size] for each in zip(*pieces, strict=True)
-        )
+            for bundle in self._draw(rng, step, left):
+                if left > 0:
+                    pieces.append(self._encode(bundle))
+                    left -= len(pieces[-1][0])
+        tokens, labels, sizes = (np.concatenate(each)[:size] for each in zip(*pieces, strict=True))
         document_ids = np.repeat(np.arange(1, len(sizes) + 1, dtype=np.int32), sizes)[:size]
 
         segment_ids = document_ids if data.isolate_documents else np.ones_like(document_ids)
         if data.loss_on == "all":
-            places = np.arange(row_length, dtype=np.int32)
+            places, targets = np.arange(row_length, dtype=np.int32), tokens[1:]
             weights = segment_ids[1:] == segment_ids[:-1]
         else:
-            found = np.flatnonzero(is_value[1:])
-            places = np.zeros(count_places(self.settings, self.encoder, row_length), np.int32)
+            places = np.zeros(self._places[row_length], np.int32)
+            found = np.flatnonzero(labels[:-1] != _UNSCORED)[: len(places)]
             places[: len(found)] = found
             weights = np.arange(len(places)) < len(found)
-        return Batch(
-            tokens[:-1], segment_ids[:-1], places, tokens[places + 1], weights.astype(np.float32)
-        )
+            targets = np.where(weights, labels[places], tokens[1])
+        return Batch(tokens[:-1], segment_ids[:-1], places, targets, weights.astype(np.float32))
 
-    def _draw(self, rng: np.random.Generator, step: int, tokens: int) -> Bundle:
+    def _encode(
+        self, bundle: Bundle
+    ) -> tuple[Int[np.ndarray, " T"], Int[np.ndarray, " T"], Int[np.ndarray, " P"]]:
+        """Tokens, what a loss on answers wants after each, and each document's size."""
+        tokens, is_value, sizes = self.encoder.speller(bundle.format).encode_bundle(bundle)
+        labels = np.roll(np.where(is_value, tokens, _UNSCORED), -1)
+        if (monoid := bundle.format.monoid) and _tags_prefixes(self.settings, self.encoder):
+            token_of = np.array(self.encoder.tokenizer.encode(" ".join(monoid.elements))[0])
+            for start, word in zip(np.cumsum(sizes) - sizes, bundle.documents(), strict=True):
+                products = monoid.products(word.program.argument)
+                labels[start + 1 : start + 1 + len(products)] = token_of[products]
+        return tokens, labels, sizes
+
+    def _draw(self, rng: np.random.Generator, step: int, tokens: int) -> list[Bundle]:
         """Programs that take about that many tokens, or more."""
         task = self.settings.task
         options = training_lengths(task.min_assignments, task.longest(step))
-        lines, framing = tokens / _TOKENS_A_LINE, 2 * (task.variables + 1)
+        lines = tokens / (1 if task.monoid else _TOKENS_A_LINE)
+        framing = 2 * (min(cell.variables for cell in self._cells) + 1)
         lengths = rng.choice(options, math.ceil(lines / (options[0] + framing)))
         lengths = lengths[: np.searchsorted(np.cumsum(lengths + framing), lines) + 1]
-        filler = task.filler * (rng.random(len(lengths)) < task.filler_programs)
-        reveal_rate = task.reveal_rate * (rng.random(len(lengths)) < task.reveal_programs)
-        return draw_training_bundle(rng, task_cell(task, 0, 0), lengths, filler, reveal_rate)
+        if step < task.curriculum_steps:
+            count = len(lengths)
+            drawn = self._mixed(rng, rng.choice(options, _CANDIDATES * max(count, 4)))
+            drawn.sort(key=lambda document: measure(document.program).sensitivity)
+            start = step * (len(drawn) - count + 1) // task.curriculum_steps
+            return [Bundle.of(drawn[start + index]) for index in rng.permutation(count)]
+        if len(self._cells) > 1:
+            return list(map(Bundle.of, self._mixed(rng, lengths)))
+        return [self._of_kind(rng, self._cells[0], lengths)]
+
+    def _mixed(self, rng: np.random.Generator, lengths: Int[np.ndarray, " P"]) -> list[Document]:
+        kinds, documents = rng.integers(len(self._cells), size=len(lengths)), []
+        for kind in np.unique(kinds):
+            documents += self._of_kind(rng, self._cells[kind], lengths[kinds == kind]).documents()
+        return [documents[index] for index in np.argsort(np.argsort(kinds, kind="stable"))]
+
+    def _of_kind(
+        self, rng: np.random.Generator, cell: Cell, lengths: Int[np.ndarray, " P"]
+    ) -> Bundle:
+        task, rate = self.settings.task, _reveal_rate(self.settings, self.encoder)
+        filler = cell.filler * (rng.random(len(lengths)) < task.filler_programs)
+        reveal_rate = rate * (rng.random(len(lengths)) < task.reveal_programs)
+        return draw_training_bundle(rng, cell, lengths, filler, reveal_rate)

@@ -1,30 +1,13 @@
 """The grain pipeline: batches in step order, made ahead of time by a thread or by workers."""
 
 import contextlib
-import multiprocessing
-import os
-import signal
-import threading
 from collections.abc import Iterator, Sequence
 
 import grain
 from absl import flags
 
 from statebench_jax.data.packing import Batch, Packer
-
-
-def _start_worker(index: int, count: int) -> None:
-    # A terminal or a scheduler signals every process, but the trainer must save before they stop.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    os.environ["TOKENIZERS_PARALLELISM"] = "false"
-    threading.Thread(target=_end_with_parent, daemon=True).start()
-
-
-def _end_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)
+from statebench_jax.data.workers import start_worker
 
 
 @contextlib.contextmanager
@@ -44,6 +27,6 @@ def batches(
         if not flags.FLAGS.is_parsed():  # grain reads absl flags, which we never parse
             flags.FLAGS.mark_as_parsed()
         options = grain.MultiprocessingOptions(num_workers=workers, per_worker_buffer_size=2)
-        stream = stream.mp_prefetch(options, worker_init_fn=_start_worker)
+        stream = stream.mp_prefetch(options, worker_init_fn=start_worker)
     with contextlib.closing(iter(stream)) as iterator:
         yield iterator

@@ -2,17 +2,23 @@
 
 import json
 import re
-from collections.abc import Sequence
+import string
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Protocol
 
 from etils import epath
 
-from statebench_jax.errors import StateBenchError, describe
+from statebench_jax.config.schema import Task, several
+from statebench_jax.config.selection import task_formats
+from statebench_jax.errors import StateBenchError, describe, missing_extra
 from statebench_jax.storage.files import FORMAT_VERSION, check_record
-from statebench_jax.tasks import VALUES, Format
+from statebench_jax.tasks import FILLER_KINDS, Format, Kind
+from statebench_jax.tasks.formats import DIGITS, NOTES
+from statebench_jax.tasks.program import MAX_VARIABLES
 
 Span = tuple[int, int]
+UNKNOWN = 0  # of the compact tokenizer
 _END_TOKENS = ("<|endoftext|>", "<|end_of_text|>", "</s>", "<eos>", "[SEP]")
 
 
@@ -30,10 +36,11 @@ class Tokenizer(Protocol):
 
 
 class CompactTokenizer:
-    """A token for each register, value and symbol, and one for the whole instruction.
+    """A token for each name and value, each run of fixed words, and the whole instruction.
 
     `a <- (a + 5) mod 100;` is `a`, `<-`, `(`, `a`, `+`, `5`, `) mod 100`, `;`. White space is
-    dropped, and any run of full stops is one token.
+    dropped, and a run of full stops is one token. A number with no token of its own is spelled
+    digit by digit, and any other such word becomes `<pad>`, which training never shows.
     """
 
     def __init__(self, vocabulary: Sequence[str]):
@@ -41,25 +48,44 @@ class CompactTokenizer:
         self.size = len(self.vocabulary)
         self._ids = {token: index for index, token in enumerate(self.vocabulary)}
         self.end = [self._ids["<end>"]]
-        longest_first = sorted(self.vocabulary, key=len, reverse=True)
-        phrases = [re.escape(token) for token in longest_first if not token.isalnum()]
-        self._pattern = re.compile("|".join([r"\.+", *phrases, r"\w+", r"\S"]))
+        # A phrase may neither start nor end in the middle of a word.
+        phrases = [
+            re.escape(token[0])
+            + r"(?<![^\W_].)" * token[0].isalnum()
+            + re.escape(token[1:])
+            + r"(?![^\W_])" * token[-1].isalnum()
+            for token in sorted(self.vocabulary, key=len, reverse=True)
+            if not token.isalnum() and token.strip(".")
+        ]
+        self._pattern = re.compile("|".join([*phrases, r"\.{2,}", r"[^\W_]+", r"\S"]))
 
     @classmethod
-    def for_format(cls, text_format: Format) -> "CompactTokenizer":
-        symbols = ["<-", ";", "?=", "(", "+", ") mod 100", "//", "..."]
-        values = [str(value) for value in range(VALUES)]
-        return cls(
-            ["<pad>", "<end>", text_format.instruction, *symbols, *text_format.registers, *values]
-        )
+    def for_task(cls, task: Task) -> "CompactTokenizer":
+        """It has the words of the task's formats and kinds of filler, and no others."""
+        fillers = dict.fromkeys(FILLER_KINDS[kind] for kind in ("easy", *several(task.filler_kind)))
+        words = ["<pad>", "<end>"]
+        for each in task_formats(task):
+            words += [each.instruction, *_phrases(each, list(fillers)), each.question]
+            words += each.registers[: MAX_VARIABLES + 1] + each.name_pool
+            words += string.digits if each.random_digits else each.values
+            words += [each.stem, *DIGITS] if task.growth else []
+        words += [*NOTES, *string.digits] if Kind.NOTE in fillers else []
+        return cls(list(dict.fromkeys(filter(None, words))))
+
+    def _words(self, text: str) -> Iterator[tuple[str, Span]]:
+        for match in self._pattern.finditer(text):
+            word = "..." if match[0].startswith("..") and not match[0].strip(".") else match[0]
+            if word in self._ids or not word.isdecimal():
+                yield word, match.span()
+            else:
+                yield from ((digit, (at, at + 1)) for at, digit in enumerate(word, match.start()))
 
     def encode(self, text: str) -> tuple[list[int], list[Span]]:
-        matches = list(self._pattern.finditer(text))
-        try:
-            ids = [self._ids["..." if match[0][0] == "." else match[0]] for match in matches]
-        except KeyError as error:
-            raise StateBenchError(f"the compact tokenizer has no token for {error}.") from None
-        return ids, [match.span() for match in matches]
+        words = list(self._words(text))
+        return [self._ids.get(word, UNKNOWN) for word, _ in words], [span for _, span in words]
+
+    def lacks(self, text: str) -> set[str]:
+        return {word for word, _ in self._words(text) if word not in self._ids}
 
     def decode(self, ids: Sequence[int]) -> str:
         return " ".join(self.vocabulary[index] for index in ids if index < self.size)
@@ -68,12 +94,26 @@ class CompactTokenizer:
         return json.dumps({"format_version": FORMAT_VERSION, "compact": self.vocabulary})
 
 
+def _phrases(text_format: Format, fillers: list[Kind]) -> list[str]:
+    """The runs of fixed words in a format's patterns. Runs that start alike share that start."""
+    found: list[str] = []
+    for kind in (Kind.LITERAL, Kind.COPY, Kind.ASSERTION, Kind.INCREMENT, *fillers):
+        pattern = text_format.patterns[kind]
+        mark = text_format.terminator * pattern.endswith(text_format.terminator)
+        for run, field, *_ in string.Formatter().parse(pattern.removesuffix(mark)):
+            start = next((known for known in found if run.lstrip().startswith(f"{known} ")), "")
+            found += filter(None, [run.strip().removeprefix(start).strip()])
+            found += ["..."] * (field == "stops")
+        found += mark
+    return found
+
+
 class HuggingFaceTokenizer:
     def __init__(self, definition: str):
         try:
             import tokenizers
         except ImportError:
-            raise _missing_extra() from None
+            raise missing_extra("a Hugging Face tokenizer", "hf") from None
         self._definition = definition
         self._tokenizer = tokenizers.Tokenizer.from_str(definition)
         # Some files ask for these, and a cut prompt would lose its initial values.
@@ -98,12 +138,6 @@ class HuggingFaceTokenizer:
         return self._definition
 
 
-def _missing_extra() -> StateBenchError:
-    return StateBenchError(
-        "a Hugging Face tokenizer needs the hf extra. In the checkout, run: pip install '.[hf]'"
-    )
-
-
 def read_tokenizer(path: Path | epath.Path) -> Tokenizer:
     """A file that `to_json` or Hugging Face's `tokenizers` wrote."""
     try:
@@ -119,24 +153,24 @@ def read_tokenizer(path: Path | epath.Path) -> Tokenizer:
         ) from None
 
 
-def load_tokenizer(name: str, text_format: Format) -> Tokenizer:
+def load_tokenizer(name: str, task: Task) -> Tokenizer:
     """`compact`, the path of a `tokenizer.json` or of its folder, or a name on the hub."""
     if name == "compact":
-        return CompactTokenizer.for_format(text_format)
+        return CompactTokenizer.for_task(task)
     path = Path(name).expanduser()
     if path.exists():
         return read_tokenizer(path / "tokenizer.json" if path.is_dir() else path)
     if name.endswith(".json") or not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name):
-        raise StateBenchError(f"data.tokenizer is '{name}', but there is no such file.")
+        raise StateBenchError(f"the tokenizer is '{name}', but there is no such file.")
     try:
         import huggingface_hub
     except ImportError:
-        raise _missing_extra() from None
+        raise missing_extra("a Hugging Face tokenizer", "hf") from None
     try:
         downloaded = huggingface_hub.hf_hub_download(name, "tokenizer.json")
     except Exception as error:  # the hub's client has no one class for network and name errors
         raise StateBenchError(
-            f"data.tokenizer is '{name}', which is not 'compact' or a file, and its "
+            f"the tokenizer is '{name}', which is not 'compact' or a file, and its "
             f"tokenizer.json could not be had from the hub ({describe(error)})."
         ) from None
     return read_tokenizer(Path(downloaded))

@@ -14,12 +14,13 @@ from matplotlib.figure import Figure
 from statebench_jax import hosts
 from statebench_jax.display import Progress, say
 from statebench_jax.errors import Interrupted, warn
+from statebench_jax.rows.sources import Source
 from statebench_jax.scoring import metrics, plot, table
 from statebench_jax.scoring.scorer import Question, Scorer
 from statebench_jax.storage import lock, paths
 from statebench_jax.storage.files import Record
 from statebench_jax.storage.results import PLOT, TABLE, ResultFiles
-from statebench_jax.tasks import Cell, Document, Example, draw_example, get_format
+from statebench_jax.tasks import Cell, Document, Example, measure
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -47,41 +48,41 @@ class Results:
 
 def score_cells(
     scorer: Scorer,
-    counts: Mapping[Cell, int],
+    source: Source,
     *,
-    seed: int,
     recheck: int,
     batch_size: int,
     out: epath.Path,
     title: str,
     trained: tuple[int, int] | None,
 ) -> Results:
-    """Score the first `counts[cell]` test rows of each cell, and write the files in `out`.
+    """Score the rows of each cell, and write the files in `out`.
 
     Up to `recheck` of the longest rows are scored again in float32, unless they were so already.
     In a job of several processes all call this, and process 0 reads and writes the files.
     """
     asked: list[Record] = []
     warned: set[str] = set()
-    cells = sorted(counts, key=lambda cell: cell.assignments)
+    cells = sorted(source.indices, key=lambda cell: cell.assignments)
+    work = sum(cell.assignments * len(source.indices[cell]) for cell in cells)
     with (
         hosts.leader_enters(lambda: _opened(out, scorer.weights)) as store,
-        Progress("score", sum(cell.assignments * counts[cell] for cell in cells)) as progress,
+        Progress("score", work) as progress,
     ):
         for cell in cells:
             found: list[Record] = []
-            for start in range(0, counts[cell], batch_size):
+            for start in range(0, len(source.indices[cell]), batch_size):
                 if hosts.stop_agreed():
                     raise Interrupted(
                         "saved the scores so far. Run the same command to resume.", signal.SIGTERM
                     )
-                indices = range(start, min(start + batch_size, counts[cell]))
-                examples = {index: draw_example(cell, seed, index) for index in indices}
+                indices = source.indices[cell][start : start + batch_size]
+                examples = {index: source.example(cell, index) for index in indices}
                 warn_unfamiliar(scorer, (e.document for e in examples.values()), warned)
-                found += _score_batch(scorer, store, cell, seed, examples)
+                found += _score_batch(scorer, store, source, cell, examples)
                 progress.advance(cell.assignments * len(indices))
             if cell == cells[-1] and (exact_scorer := scorer.in_float32()):
-                found[:recheck] = _recheck(exact_scorer, store, cell, seed, found[:recheck])
+                found[:recheck] = _recheck(exact_scorer, store, source, cell, found[:recheck])
             asked += found
             if store:
                 store.write_table(metrics.summarise(store.examples))
@@ -102,40 +103,50 @@ def _opened(out: epath.Path, weights: str) -> Iterator[ResultFiles]:
         yield store
 
 
-def _marks(scorer: Scorer, cell: Cell, examples: Sequence[Example]) -> Iterator[Record]:
-    names = get_format(cell.format).registers
+def _marks(scorer: Scorer, examples: Sequence[Example]) -> Iterator[Record]:
     replies = scorer.reply([Question(*example[:2]) for example in examples]) if examples else []
-    for (document, _, correct), reply in zip(examples, replies, strict=True):
+    for (document, _, correct, _), reply in zip(examples, replies, strict=True):
+        names, values = document.format.registers, document.format.values
         pairs = zip(document.queried, document.answer, strict=True)
-        expected = {names[register]: str(value) for register, value in pairs}
+        expected = {names[register]: values[value] for register, value in pairs}
         yield metrics.mark(expected, reply.values, reply.choice_scores, correct)
+
+
+def _described(example: Example) -> Record:
+    found = None if example.document.format.monoid else measure(example.document.program)
+    return {
+        "example_id": example.id,
+        "sensitivity": found and round(found.sensitivity, 6),
+        "max_dependency_length": found and int(found.dependency_lengths.max(initial=0)),
+    }
 
 
 def _score_batch(
     scorer: Scorer,
     store: ResultFiles | None,
+    source: Source,
     cell: Cell,
-    seed: int,
     examples: Mapping[int, Example],
 ) -> list[Record]:
-    shared = {**dataclasses.asdict(cell), "seed": seed, "weights": scorer.weights, **scorer.details}
+    origin = {"rows": source.name, "seed": source.seed}
+    shared = {**cell.record(), **origin, "weights": scorer.weights, **scorer.details}
     wanted = [{**shared, "index": index, "row": _digest(e)} for index, e in examples.items()]
     records = hosts.on_leader(lambda: [(store and store.find(row)) or row for row in wanted])
     missing = [record for record in records if "exact" not in record]
-    marks = _marks(scorer, cell, [examples[record["index"]] for record in missing])
+    marks = _marks(scorer, [examples[record["index"]] for record in missing])
     for record, found in zip(missing, marks, strict=True):
-        record.update(found)
+        record.update(_described(examples[record["index"]]) | found)
     if store and missing:
         store.add(missing)
     return records
 
 
 def _recheck(
-    scorer: Scorer, store: ResultFiles | None, cell: Cell, seed: int, records: list[Record]
+    scorer: Scorer, store: ResultFiles | None, source: Source, cell: Cell, records: list[Record]
 ) -> list[Record]:
     """Add to each record what float32 answers, so that rounding cannot pass for a finding."""
     missing = [record for record in records if "float32" not in record]
-    marks = _marks(scorer, cell, [draw_example(cell, seed, row["index"]) for row in missing])
+    marks = _marks(scorer, [source.example(cell, row["index"]) for row in missing])
     for record, found in zip(missing, marks, strict=True):
         answer = {name: found[name] for name in ("prediction", "chosen")}
         agrees = answer.items() <= record.items()
@@ -153,8 +164,10 @@ def _recheck(
 
 def _digest(example: Example) -> str:
     """Identifies a row by its content, since another NumPy may draw other rows from a seed."""
-    digest, document = hashlib.sha256(), example.document
-    for array in (document.kind, document.target, document.argument, example.choices):
+    document, words = example.document, example.document.format
+    wording = (words.instruction, words.question, words.newlines, words.patterns, words.values)
+    digest = hashlib.sha256(repr((wording, words.registers, document.text)).encode())
+    for array in (document.lines, example.choices):
         digest.update(np.ascontiguousarray(array, "<i2").tobytes())
     return digest.hexdigest()[:12]
 

@@ -21,18 +21,22 @@ def wilson(share: float, count: int) -> tuple[float, float]:
 
 
 def mark(
-    expected: dict[str, str], values: Sequence[str], choice_scores: Sequence[float], correct: int
+    expected: dict[str, str],
+    values: Sequence[str],
+    choice_scores: Sequence[float],
+    correct: int | None,
 ) -> Record:
     """The marks of one reply. Scores that are not finite choose nothing."""
     right = [value == truth for value, truth in zip(values, expected.values(), strict=True)]
     finite = all(map(math.isfinite, choice_scores))
-    chosen = choice_scores.index(max(choice_scores)) if finite else None
+    chosen = choice_scores.index(max(choice_scores)) if finite and choice_scores else None
     return {
         "expected": expected,
         "prediction": dict(zip(expected, values, strict=True)),
         "exact": all(right),
         "per_variable": statistics.fmean(right),
-        "choice": chosen == correct,
+        "choice": chosen == correct if choice_scores else None,
+        "choices": len(choice_scores),
         "chosen": chosen,
         "correct_choice": correct,
         "choice_scores": [round(score, 6) for score in choice_scores] if finite else None,
@@ -54,11 +58,15 @@ def summarise(examples: Iterable[Record]) -> list[Record]:
         }
         row["count"] = len(group)
         for metric in METRICS:
-            share = statistics.fmean(example[metric] for example in group)
-            # One program's variables go wrong together, so only programs count as trials.
-            low, high = wilson(share, len(group))
-            for suffix, value in (("", share), ("_low", low), ("_high", high)):
-                row[metric + suffix] = round(value, 6)
+            marks = [example[metric] for example in group if example[metric] is not None]
+            found: tuple[float | None, ...] = (None, None, None)  # rows without choices
+            if marks:
+                # One program's variables go wrong together, so only programs count as trials.
+                share = statistics.fmean(marks)
+                found = tuple(round(value, 6) for value in (share, *wilson(share, len(marks))))
+            row.update(zip((metric, f"{metric}_low", f"{metric}_high"), found, strict=True))
+        odds = [1 / example["choices"] for example in group if example["choices"]]
+        row["chance"] = round(statistics.fmean(odds), 6) if odds else None
         again = [example["float32"]["agrees"] for example in group if "float32" in example]
         row["rechecked"], row["disagreements"] = len(again), again.count(False)
         rows.append(row | {name: first[name] for name in (*CELL, "step", "weights")})

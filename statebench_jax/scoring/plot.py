@@ -3,17 +3,18 @@
 import io
 from collections.abc import Sequence
 
+import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from statebench_jax.scoring.table import by_condition
 from statebench_jax.storage.files import Record
-from statebench_jax.tasks.choices import CHOICES
 
+_MOST_PANELS = 24  # those with the most lengths
 # Colours that stay apart in colour blindness (Okabe and Ito), with a marker each for print.
 _STYLES: dict[str, Record] = {
-    "choice": {"label": "five-choice", "color": "#E69F00", "marker": "s", "markersize": 8},
+    "choice": {"label": "choice", "color": "#E69F00", "marker": "s", "markersize": 8},
     "per_variable": {"label": "per variable", "color": "#009E73", "marker": "^", "linestyle": ":"},
     "exact": {"label": "exact", "color": "#0072B2", "marker": "o", "markersize": 4},
 }
@@ -22,12 +23,16 @@ _STYLES: dict[str, Record] = {
 def draw(rows: Sequence[Record], title: str, trained: tuple[int, int] | None) -> Figure:
     """`trained` is the range of lengths to shade."""
     conditions = by_condition(rows)
+    if len(conditions) > _MOST_PANELS:
+        title += f"\n{_MOST_PANELS} of {len(conditions)} conditions; the table has them all"
+        kept = sorted(conditions, key=lambda caption: -len(conditions[caption]))[:_MOST_PANELS]
+        conditions = {caption: cells for caption, cells in conditions.items() if caption in kept}
     columns = min(2, len(conditions))
     lines = -(-len(conditions) // columns)
     figure = Figure(figsize=(7.5 * columns, 3.6 * lines + 0.7), layout="constrained")
     for index, (caption, cells) in enumerate(conditions.items(), 1):
         axes = figure.add_subplot(lines, columns, index)
-        axes.set_title(caption, fontsize=9, color="0.3")
+        axes.set_title(caption, fontsize=9, color="0.3", parse_math=False)
         _draw_panel(axes, cells, trained)
     figure.suptitle(title, parse_math=False)
     handles, labels = figure.axes[0].get_legend_handles_labels()
@@ -38,15 +43,18 @@ def draw(rows: Sequence[Record], title: str, trained: tuple[int, int] | None) ->
 
 
 def _draw_panel(axes: Axes, cells: Sequence[Record], trained: tuple[int, int] | None) -> None:
-    lengths = [cell["assignments"] for cell in cells]
+    lengths = [max(1, cell["assignments"]) for cell in cells]
     if trained:
         axes.axvspan(*trained, color="0.9", label="training range", zorder=0)
-    axes.axhline(1 / CHOICES, color="0.4", linestyle="--", linewidth=1, label="five-choice chance")
+    if odds := [cell["chance"] for cell in cells if cell["chance"]]:
+        axes.axhline(max(odds), color="0.4", linestyle="--", linewidth=1, label="choice by chance")
     for metric, style in _STYLES.items():
-        (line,) = axes.plot(lengths, [cell[metric] for cell in cells])
+        scores, low, high = (
+            np.array([cell[metric + end] for cell in cells], float) for end in ("", "_low", "_high")
+        )
+        (line,) = axes.plot(lengths, scores)
         line.set(**style)
         if metric != "per_variable":
-            low, high = ([cell[f"{metric}_{end}"] for cell in cells] for end in ("low", "high"))
             axes.fill_between(lengths, low, high, color=line.get_color(), alpha=0.16, linewidth=0)
             if len(cells) == 1:  # a band needs two points
                 axes.vlines(lengths, low, high, color=line.get_color(), alpha=0.3, linewidth=8)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import itertools
 import json
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -10,12 +11,14 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Bool, Int
 
-from statebench_jax.config import Settings, distinctive_values
+from statebench_jax.config import Settings, distinctive_values, several
 from statebench_jax.config.schema import ARITHMETIC_KEYS
-from statebench_jax.data.encoding import Encoded, Encoder
+from statebench_jax.data.encoding import Encoded, Encoder, Speller
+from statebench_jax.data.tokenizers import UNKNOWN, CompactTokenizer
 from statebench_jax.models.stack import Params, Stack
 from statebench_jax.scoring.streaming import Continuation, Streamer, Tokens
-from statebench_jax.tasks import TMP, Document
+from statebench_jax.tasks import Document
+from statebench_jax.tasks.program import MAX_VARIABLES
 
 
 class Question(NamedTuple):
@@ -74,22 +77,29 @@ class ModelScorer:
         return ModelScorer(self._settings, model.clone(config=config), weights, self._encoder, mesh)
 
     def unfamiliar(self, document: Document) -> set[tuple[str, str]]:
-        encoder, trained = self._encoder, self._settings.task.variables
-        names = {encoder.format.registers[r] for r in document.queried if r != TMP and r > trained}
-        present = np.flatnonzero(np.bincount(encoder.encode(document).tokens))
-        tokens = {encoder.tokenizer.decode([int(t)]) for t in present[~self._seen[present]]}
-        new_tokens = {("tokens", token) for token in tokens if token.strip() not in names}
-        return {("variables", name) for name in names} | new_tokens
+        tokenizer, trained = self._encoder.tokenizer, max(several(self._settings.task.variables))
+        named = document.queried[(trained < document.queried) & (document.queried <= MAX_VARIABLES)]
+        names = {document.format.registers[register] for register in named}
+        present = np.flatnonzero(np.bincount(self._encoder.encode(document).tokens))
+        words: set[str] = set()
+        if isinstance(tokenizer, CompactTokenizer) and present[0] == UNKNOWN:
+            prefix, completion = document.render()
+            words, present = tokenizer.lacks(f"{prefix[:20_000]} {completion}"), present[1:]
+        tokens = {tokenizer.decode([int(t)]) for t in present[~self._seen[present]]}
+        return (
+            {("variables", name) for name in names}
+            | {("tokens", token) for token in tokens if token.strip() not in names}
+            | {("words, with no token here,", word) for word in words}
+        )
 
     def reply(self, questions: Sequence[Question]) -> list[Reply]:
         encoder, streamer = self._encoder, self._streamer
-        prefixes = []
+        prefixes, answers = [], []
         for question in questions:
-            encoded = encoder.encode(question.document)
+            speller = encoder.speller(question.document.format)
+            encoded = speller.encode(question.document)
             prefixes.append(encoded.tokens[: encoded.prefix_length])
-        answers = [
-            _Answer(encoder, q, int(p[-1])) for q, p in zip(questions, prefixes, strict=True)
-        ]
+            answers.append(_Answer(speller, question, int(prefixes[-1][-1])))
         width = streamer.width(max(answer.longest for answer in answers))
         capacity = streamer.capacity(max(map(len, prefixes)), width)
         rows = streamer.rows(len(questions), capacity)
@@ -121,14 +131,14 @@ class ModelScorer:
         self, answers: list["_Answer"], run: Callable[[list[list[int]]], Continuation]
     ) -> list[list[float]]:
         scores: list[list[float]] = [[] for _ in answers]
-        for choices in zip(*(answer.choices for answer in answers), strict=True):
-            found = run(
-                [[a.opening, *c.tokens.tolist()] for a, c in zip(answers, choices, strict=True)]
-            )
+        for choices in itertools.zip_longest(*(answer.choices for answer in answers)):
+            pieces: list[list[int]] = [c.tokens.tolist() if c else [] for c in choices]
+            found = run([[a.opening, *piece] for a, piece in zip(answers, pieces, strict=True)])
             for row, choice in enumerate(choices):
-                each = found.log_probability[row, : len(choice.tokens)]
-                counted = each if self._settings.data.loss_on == "all" else each[choice.is_value]
-                scores[row].append(float(counted.mean()))
+                if choice:
+                    each = found.log_probability[row, : len(choice.tokens)]
+                    whole = self._settings.data.loss_on == "all"
+                    scores[row].append(float((each if whole else each[choice.is_value]).mean()))
         return scores
 
 
@@ -140,13 +150,13 @@ class _Answer:
     is causal, so what it expects after some tokens does not depend on the rest of that choice.
     """
 
-    def __init__(self, encoder: Encoder, question: Question, opening: int):
-        self._encoder, self.opening = encoder, opening
+    def __init__(self, speller: Speller, question: Question, opening: int):
+        self._speller, self.opening = speller, opening
         document = question.document
-        self.choices = [encoder.completion(document, choice) for choice in question.choices]
-        self._cues = _supplied_runs(encoder.completion(document, np.zeros_like(document.answer)))
+        self.choices = [speller.completion(document, choice) for choice in question.choices]
+        self._cues = _supplied_runs(speller.completion(document, np.zeros_like(document.answer)))
         supplied = sum(map(len, self._cues))
-        self.longest = 1 + supplied + document.answers * encoder.max_value_tokens
+        self.longest = 1 + supplied + document.answers * speller.max_value_tokens
         self.values: list[str] = []
         self._count = document.answers
         self._written, self._value = [opening, *self._cues[0]], list[int]()
@@ -164,8 +174,8 @@ class _Answer:
                 return list(self._written)
             self._written.append(token)
             self._value.append(token)
-            if self._encoder.value_is_complete(self._value):
-                self.values.append(self._encoder.read_value(self._value))
+            if self._speller.value_is_complete(self._value):
+                self.values.append(self._speller.read_value(self._value))
                 self._written += self._cues[len(self.values)]
                 self._value = []
         return []

@@ -3,11 +3,13 @@
 import html
 from collections.abc import Sequence
 
+from statebench_jax.display import aligned
 from statebench_jax.scoring.metrics import METRICS
 from statebench_jax.storage.files import Record
 from statebench_jax.storage.results import ARITHMETIC, CONDITION
+from statebench_jax.tasks.cells import WORD_PROBLEM
 
-_HEADER = ["assignments", "count", "exact", "per variable", "five-choice"]
+_HEADER = ["assignments", "count", "exact", "per variable", "choice"]
 
 
 def by_condition(rows: Sequence[Record]) -> dict[str, list[Record]]:
@@ -15,15 +17,25 @@ def by_condition(rows: Sequence[Record]) -> dict[str, list[Record]]:
     varying = [name for name in CONDITION if len({row[name] for row in rows}) > 1]
     groups: dict[str, list[Record]] = {}
     for row in rows:
-        parts = [row["level"], f"{row['variables']} variables", row["suite"], row["format"]]
-        parts += [f"{row['filler']:.0%} filler"] if row["filler"] else []
-        parts += [f"{name} {row[name]}" for name in ("seed", *ARITHMETIC) if name in varying]
+        growth = f" and one more in {row['growth']}" if row["growth"] else ""
+        parts = [row["level"], f"{row['variables']} variables{growth}", row["suite"], row["format"]]
+        if row["suite"] == WORD_PROBLEM:
+            parts = [row["level"], f"words over {row['format']}"]
+        parts += [f"{row['filler']:.0%} {row['filler_kind']} filler"] if row["filler"] else []
+        parts += [row["rows"]] if row["rows"] else []
+        named = [
+            name for name in ("seed", *ARITHMETIC) if name in varying and row[name] is not None
+        ]
+        parts += [f"{name} {row[name]}" for name in named]
         groups.setdefault(", ".join(parts), []).append(row)
     return groups
 
 
 def _texts(row: Record) -> list[str]:
-    scores = [f"{row[m]:.3f} [{row[m + '_low']:.2f}, {row[m + '_high']:.2f}]" for m in METRICS]
+    scores = [
+        "" if row[m] is None else f"{row[m]:.3f} [{row[m + '_low']:.2f}, {row[m + '_high']:.2f}]"
+        for m in METRICS
+    ]
     return [f"{row['assignments']:,}", str(row["count"]), *scores]
 
 
@@ -42,9 +54,7 @@ def rounding_notes(rows: Sequence[Record]) -> list[str]:
 def as_text(rows: Sequence[Record]) -> str:
     blocks = []
     for caption, cells in by_condition(rows).items():
-        lines = [_HEADER, *map(_texts, cells)]
-        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        body = ["  ".join(map(str.rjust, line, widths)) for line in lines]
+        body = aligned([_HEADER, *map(_texts, cells)])
         blocks.append("\n".join([f"{caption} (95% intervals)", *body, *rounding_notes(cells)]))
     return "\n\n".join(blocks)
 

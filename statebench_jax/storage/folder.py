@@ -20,6 +20,7 @@ from statebench_jax.config import (
     replace,
     to_settings,
 )
+from statebench_jax.config.selection import stored_files, task_label
 from statebench_jax.errors import StateBenchError
 from statebench_jax.storage import files, paths
 from statebench_jax.user_code import without_comments
@@ -61,8 +62,8 @@ class RunFolder:
         settings, values = wanted.settings, distinctive_values(wanted.settings)
         code = {name: without_comments(p["source"]) for name, p in wanted.plugins.items()}
         digest = hashlib.sha256(json.dumps([values, code], sort_keys=True).encode()).hexdigest()
-        name = re.sub(r"[^\w-]+", "_", settings.name)[:60]
-        folder = cls(epath.Path("runs") / f"{name}-{settings.task.level}-{digest[:8]}")
+        name = re.sub(r"[^\w+-]+", "_", f"{settings.name[:60]}-{task_label(settings.task)[:60]}")
+        folder = cls(epath.Path("runs") / f"{name}-{digest[:8]}")
         if folder.config.exists() and folder.read().settings.train.steps > settings.train.steps:
             return cls(f"{folder.path}-{settings.train.steps}steps")
         return folder
@@ -108,8 +109,12 @@ class RunFolder:
         lines = [
             f"  {key}: {before[key]!r} there, {after[key]!r} here"
             for key in before
-            if before[key] != after[key]
+            if before[key] != after[key] and key != "task.files"
         ]
+        there, here = stored_files(stored.settings.task), stored_files(settings.task)
+        for name in there.keys() & here.keys():
+            if there[name] != here[name]:
+                lines += _difference(name, there[name], here[name])
         steps = stored.settings.train.steps
         if settings.train.steps < steps:
             lines.append(
@@ -135,7 +140,11 @@ def source_difference(name: str, before: Mapping[str, str], after: Mapping[str, 
     """A diff of a plug-in's source; empty if only comments or layout changed."""
     if without_comments(before["source"]) == without_comments(after["source"]):
         return []
-    old, new = before["source"].splitlines(), after["source"].splitlines()
+    return _difference(name, before["source"], after["source"])
+
+
+def _difference(name: str, before: str, after: str) -> list[str]:
+    old, new = before.splitlines(), after.splitlines()
     diff = difflib.unified_diff(old, new, f"{name}, there", f"{name}, here", n=1, lineterm="")
     return [f"  {line}" for line in diff]
 

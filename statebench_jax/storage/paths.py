@@ -9,6 +9,7 @@ import re
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 from etils import epath
 
@@ -96,6 +97,34 @@ def write_whole(path: epath.Path, data: str | bytes) -> None:
         partial = path.with_name(f".{path.name}.partial")
         _write_local(partial, data, "wb")
         partial.replace(path)
+
+
+@contextlib.contextmanager
+def writing(path: epath.Path, overwrite: bool) -> Iterator[IO[bytes]]:
+    """A file to stream into, which appears at `path` only once it is whole."""
+
+    def check_free() -> None:
+        if exists(path) and (not overwrite or path.is_dir()):
+            way_out = "Name a file." if path.is_dir() else "Add --overwrite to replace it."
+            raise StateBenchError(f"{path} exists. {way_out}")
+
+    check_free()
+    make_folder(path.parent)
+    folder = Path(tempfile.gettempdir() if is_remote(path) else path.parent)
+    partial = folder / f".{path.name}.{os.getpid()}.partial"
+    try:
+        with open(partial, "wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        check_free()
+        if is_remote(path):
+            with _reporting(path):
+                epath.Path(partial).copy(path, overwrite=True)
+        else:
+            partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def append_local(path: epath.Path, data: bytes) -> None:

@@ -13,13 +13,19 @@ TABLE, PLOT = "results.csv", "extrapolation.png"
 
 ARITHMETIC = ("dtype", "precision", "method")
 # All that can change a score, but for the weights: what rows, and what arithmetic.
-CONDITION = ("level", "suite", "format", "variables", "filler", "seed", *ARITHMETIC)
+_ROWS = ("level", "suite", "format", "variables", "growth", "filler", "filler_kind", "rows", "seed")
+CONDITION = (*_ROWS, *ARITHMETIC)
 CELL = (*CONDITION, "assignments")
 _REQUIRED = (*CELL, "weights", "step", "index", "row", "exact", "per_variable", "choice")
 
 
 def _key(example: Record) -> tuple[object, ...]:
     return tuple(example[name] for name in (*CELL, "index"))
+
+
+def _as_text(value: object) -> object:
+    """A spreadsheet would run a name that starts like a formula."""
+    return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
 
 
 class ResultFiles:
@@ -66,7 +72,9 @@ class ResultFiles:
         text = io.StringIO()
         writer = csv.DictWriter(text, [*rows[0], "format_version"], lineterminator="\n")
         writer.writeheader()
-        writer.writerows({**row, "format_version": files.FORMAT_VERSION} for row in rows)
+        for row in rows:
+            cells = {name: _as_text(value) for name, value in row.items()}
+            writer.writerow({**cells, "format_version": files.FORMAT_VERSION})
         paths.write_whole(self.table_path, text.getvalue())
 
     def close(self) -> None:

@@ -13,8 +13,9 @@ from ml_collections import ConfigDict
 
 from statebench_jax import sharding
 from statebench_jax.config import Settings, flatten, get_config, replace, schema
+from statebench_jax.config.selection import choose_rows, with_task_files
 from statebench_jax.data.encoding import Encoder
-from statebench_jax.data.packing import count_places, derive_sizes, task_cell
+from statebench_jax.data.packing import count_places, derive_sizes
 from statebench_jax.data.tokenizers import load_tokenizer
 from statebench_jax.display import say
 from statebench_jax.errors import StateBenchError, describe
@@ -23,7 +24,7 @@ from statebench_jax.models.stack import Stack
 from statebench_jax.scoring.streaming import Streamer
 from statebench_jax.studies import costs
 from statebench_jax.studies.topologies import GIB, Topology, get_topology
-from statebench_jax.tasks import draw_example, get_format
+from statebench_jax.tasks import draw_example
 from statebench_jax.training.step import Trainer
 
 _USABLE = 0.85  # of a chip's memory: the rest is for the runtime, and for the estimate's error
@@ -134,18 +135,19 @@ def plan(config: ConfigDict | str, topology: str, *, compile: bool = True) -> Pl
 
 def _sized(settings: Settings) -> tuple[Settings, int, int]:
     """Settings with their sizes derived, the places of a row, and the longest test's tokens."""
-    text_format, data = get_format(settings.task.format), settings.data
+    settings, data = with_task_files(settings), settings.data
     # A tokenizer is downloaded only if the config leaves a size to be worked out from it.
     known = data.row_length and settings.model.vocab_size and data.loss_on == "all"
     name = "compact" if known else data.tokenizer
-    encoder = Encoder(load_tokenizer(name, text_format), text_format)
+    encoder = Encoder(load_tokenizer(name, settings.task))
     settings = derive_sizes(settings, encoder)
     longest = 0.0
     if settings.eval.lengths:
         most = max(settings.eval.lengths)
-        cell = task_cell(settings.task, settings.eval.filler, min(most, 4096))
-        longest = len(encoder.encode(draw_example(cell, 0, 0).document).tokens)
-        longest *= most / cell.assignments * (1 if name == data.tokenizer else _SUBWORDS)
+        sample = min(most, 4096)
+        cells, _ = choose_rows(settings, {"lengths": sample})
+        longest = max(len(encoder.encode(draw_example(c, 0, 0).document).tokens) for c in cells)
+        longest *= most / sample * (1 if name == data.tokenizer else _SUBWORDS)
     return settings, count_places(settings, encoder, settings.data.row_length), round(longest)
 
 

@@ -1,10 +1,11 @@
-"""The five choices of the `published` suite. The wrong ones are distinct, and keep TMP right."""
+"""The five choices. The wrong ones are distinct, and the right one's place is uniform."""
 
 import functools
 import itertools
+from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 
 from statebench_jax.tasks.program import VALUES, Kind, Program, initial_values, last_write, trace
 
@@ -17,7 +18,7 @@ Values = tuple[int, ...]
 def draw_choices(
     rng: np.random.Generator, program: Program, level: str
 ) -> tuple[Int[np.ndarray, "5 R"], int]:
-    """Five final states over `program.registers`, and the place of the right one."""
+    """The `published` suite's: states of `program.registers` with TMP right, and the right one."""
     ran = trace(program)
     last = last_write(program, program.registers, len(program))
     *variables, scratch = ran.value[last].tolist()
@@ -37,9 +38,25 @@ def draw_choices(
     return np.array([(*values, scratch) for values in wrong]), place
 
 
+def draw_rearrangements(
+    rng: np.random.Generator, answer: Int[np.ndarray, " R"], movable: Bool[np.ndarray, " R"]
+) -> tuple[Int[np.ndarray, "5 R"], int]:
+    """The `strict` suite's: five that are alike, in that any of them could have been the answer."""
+    wrong: list[Values] = []
+    _add_rearrangements(rng, tuple(answer[movable].tolist()), wrong)
+    choices, place = np.tile(answer, (CHOICES, 1)), int(rng.integers(CHOICES))
+    choices[np.ix_(np.arange(CHOICES) != place, movable)] = wrong
+    return choices, place
+
+
+def can_rearrange(values: Sequence[int]) -> bool:
+    """Whether there are five arrangements. Five values have that many unless all are equal."""
+    return len(set(values)) >= (2 if len(values) >= CHOICES else 3)
+
+
 def _add_rearrangements(rng: np.random.Generator, answer: Values, wrong: list[Values]) -> None:
-    """Top `wrong` up to four. Three distinct values have five rearrangements, so this ends."""
-    if len(set(answer)) < 3:
+    """Top `wrong` up to four."""
+    if not can_rearrange(answer):
         raise ValueError(f"{answer} has too few distinct values to rearrange")
     while len(wrong) < _WRONG:
         candidate = tuple(rng.permutation(answer).tolist())
@@ -68,9 +85,7 @@ def _near_misses(
     copies = program.kind == Kind.COPY
     from_source = np.full(len(answer), -1)
     if copies.any():
-        only_copies = Program(
-            program.kind[copies], program.target[copies], program.argument[copies]
-        )
+        only_copies = program[copies]
         last_copy = last_write(only_copies, variables, len(only_copies))
         from_source = np.where(last_copy >= 0, initial[only_copies.argument[last_copy]], -1)
 

@@ -1,56 +1,110 @@
 """Whole examples: test rows with their choices, and training documents with reveals."""
 
-import dataclasses
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 
-from statebench_jax.tasks.choices import draw_choices
+from statebench_jax.tasks.cells import Cell
+from statebench_jax.tasks.choices import CHOICES, can_rearrange, draw_choices, draw_rearrangements
 from statebench_jax.tasks.documents import Bundle, Document, compose
-from statebench_jax.tasks.formats import get_format
+from statebench_jax.tasks.formats import FILLER_KINDS, Format
 from statebench_jax.tasks.levels import to_level
-from statebench_jax.tasks.program import TMP, Kind, last_write, trace
+from statebench_jax.tasks.monoids import Monoid
+from statebench_jax.tasks.program import TMP, Kind, Program, last_write, trace
 from statebench_jax.tasks.sampler import sample_published
+from statebench_jax.tasks.strict import sample_strict
 
 # Training and test rows come from different streams even when their seeds are equal.
-_TRAINING_STREAM, _TEST_STREAM = 0, 1
-
-
-@dataclasses.dataclass(frozen=True, order=True)
-class Cell:
-    """A kind of program. A table of results has a row for each."""
-
-    level: str
-    suite: str
-    format: str
-    variables: int
-    filler: float
-    assignments: int
+_TRAINING_STREAM, _TEST_STREAM, _WORDING_STREAM = range(3)
+PRODUCT = 1  # the register of a word problem
 
 
 class Example(NamedTuple):
     document: Document
-    choices: Int[np.ndarray, "5 R"]
-    correct_choice: int
+    choices: Int[np.ndarray, "choices R"]  # a row that was read may have none
+    correct_choice: int | None
+    id: str = ""
+
+
+class _Posed(NamedTuple):
+    program: Program
+    queried: Int[np.ndarray, " R"]
+    choices: Int[np.ndarray, "choices R"]
+    correct: int
+
+
+def _stream(seed: int, *key: int) -> np.random.Generator:
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=key))
 
 
 def training_rng(seed: int, step: int, row: int) -> np.random.Generator:
-    return np.random.default_rng(
-        np.random.SeedSequence(seed, spawn_key=(_TRAINING_STREAM, step, row))
-    )
+    return _stream(seed, _TRAINING_STREAM, step, row)
+
+
+def program_id(cell: Cell, seed: int, index: int) -> str:
+    """The same for every level, format and filler of one program."""
+    source = cell.format.name if cell.format.monoid else f"{cell.suite}-m{cell.variables}"
+    growth = f"-g{cell.growth}" if cell.growth else ""
+    return f"{source}{growth}-n{cell.assignments}-s{seed}-{index}"
 
 
 def draw_example(cell: Cell, seed: int, index: int) -> Example:
-    """Test row `index` of a cell. Cells that differ in level or filler rewrite one program."""
-    key = (_TEST_STREAM, cell.variables, cell.assignments, index)
-    rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=key))
+    """Test row `index` of a cell. Cells that differ in level, format or filler share a program."""
+    key = (cell.variables, cell.assignments, index)
+    rng, wording = _stream(seed, _TEST_STREAM, *key), _stream(seed, _WORDING_STREAM, *key)
+    name = program_id(cell, seed, index)
+    if cell.format.monoid:
+        program, queried, choices, correct = _pose_word(rng, cell.format.monoid, cell.assignments)
+    else:
+        pose = _pose_strict if cell.suite == "strict" else _pose_published
+        program, queried, choices, correct = pose(rng, cell)
+        name += f"--{cell.format.name}--{cell.level}"
+    document = compose(program, queried, choices[correct], cell.format.drawn(wording))
+    if cell.filler:
+        share, kind = np.array([cell.filler]), FILLER_KINDS[cell.filler_kind]
+        (document,) = Bundle.of(document).with_filler(wording, share, kind).documents()
+        name += f"--{cell.filler_kind}-{cell.filler}"
+    return Example(document, choices, correct, name)
+
+
+def answer_to(
+    program: Program, queried: Int[np.ndarray, " R"], text_format: Format
+) -> Int[np.ndarray, " R"]:
+    """The final value of each queried register, or a word's product."""
+    if text_format.monoid:
+        return text_format.monoid.products(program.argument)[-1:]
+    return trace(program).value[last_write(program, queried, len(program))]
+
+
+def _pose_published(rng: np.random.Generator, cell: Cell) -> _Posed:
     program = to_level(sample_published(rng, cell.variables, cell.assignments), cell.level)
-    choices, correct = draw_choices(rng, program, cell.level)
-    stops = get_format(cell.format).mean_statement_lengths(program, np.array([len(program)]))
-    bundle = Bundle.of(compose(program, choices[correct]))
-    (document,) = bundle.with_filler(rng, np.array([cell.filler]), stops).documents()
-    return Example(document, choices, correct)
+    return _Posed(program, program.registers, *draw_choices(rng, program, cell.level))
+
+
+def _pose_strict(rng: np.random.Generator, cell: Cell) -> _Posed:
+    while True:
+        drawn = sample_strict(rng, cell.variables, cell.assignments, cell.growth)
+        program = drawn.at(cell.level)
+        answer = answer_to(program, drawn.queried, cell.format)
+        if can_rearrange(answer[drawn.lasting].tolist()):
+            return _Posed(program, drawn.queried, *draw_rearrangements(rng, answer, drawn.lasting))
+
+
+def as_word(factors: Int[np.ndarray, " n"]) -> Program:
+    kind, target = np.full(len(factors), Kind.LITERAL), np.full(len(factors), PRODUCT)
+    return Program(kind.astype(np.int8), target.astype(np.int16), factors.astype(np.int16))
+
+
+def _pose_word(rng: np.random.Generator, monoid: Monoid, length: int) -> _Posed:
+    """Uniform factors. The choices are five elements, or all if there are fewer."""
+    size = len(monoid.elements)
+    factors = rng.integers(size, size=length)
+    product = monoid.products(factors)[-1]
+    wrong = rng.permutation(np.delete(np.arange(size), product))[: CHOICES - 1]
+    place = int(rng.integers(len(wrong) + 1))
+    choices = np.insert(wrong, place, product)[:, None]
+    return _Posed(as_word(factors), np.array([PRODUCT]), choices, place)
 
 
 def draw_training_document(rng: np.random.Generator, cell: Cell, reveal_rate: float) -> Document:
@@ -73,21 +127,60 @@ def draw_training_bundle(
 
     `TMP <- a; a <- b; b <- TMP; a ?= 7; TMP <- …`
     """
-    registers = np.append(np.arange(1, cell.variables + 1), TMP)
-    sizes, numbers = assignments + len(registers), np.arange(len(assignments))
+    if cell.format.monoid:
+        return _word_bundle(rng, cell, cell.format.monoid, assignments, reveal_rate)
+    sizes, numbers = assignments + cell.variables + 1, np.arange(len(assignments))
     ends, owner = np.cumsum(sizes), np.repeat(numbers, sizes)
-    source = sample_published(rng, cell.variables, assignments)
-    program = to_level(source, cell.level, owner)
+    if cell.suite == "strict":
+        drawn = [sample_strict(rng, cell.variables, n, cell.growth) for n in assignments.tolist()]
+        source = _joined([each.source for each in drawn])
+        program = _joined([each.at(cell.level) for each in drawn])
+        queried = [each.queried for each in drawn]
+    else:
+        source = sample_published(rng, cell.variables, assignments)
+        program = to_level(source, cell.level, owner)
+        queried = [np.append(np.arange(1, cell.variables + 1), TMP)] * len(sizes)
 
     step = np.flatnonzero((source.kind == Kind.LITERAL) | (source.argument == TMP))
     step = step[step - (ends - sizes)[owner[step]] >= cell.variables]
     step = step[rng.random(len(step)) < reveal_rate[owner[step]]]
-    before = np.append(step + 1, np.repeat(ends, len(registers)))
-    asked = np.append(rng.choice(registers, len(step)), np.tile(registers, len(sizes)))
+    if cell.suite == "strict":  # any variable that has been set
+        firsts = zip(ends - sizes, drawn, strict=True)
+        born = np.concatenate([start + each.source.first_writes for start, each in firsts])
+        born = born[source.target[born] != TMP]
+        low = np.searchsorted(born, (ends - sizes)[owner[step]])
+        revealed = source.target[born[rng.integers(low, np.searchsorted(born, step, "right"))]]
+    else:
+        revealed = rng.choice(queried[0], len(step))
+    answers = np.array(list(map(len, queried)))
+    before = np.append(step + 1, np.repeat(ends, answers))
+    asked = np.concatenate([revealed, *queried])
     values = trace(program).value[last_write(program, asked, before)]
 
     lines = np.stack([program.kind, program.target, program.argument])
-    bundle = Bundle(lines, ends, len(registers))
+    bundle = Bundle(lines, ends, answers, cell.format.drawn(rng))
     bundle = bundle.insert(before, owner[before - 1], Kind.ASSERTION, asked, values)
-    stops = get_format(cell.format).mean_statement_lengths(program, sizes)
-    return bundle.with_filler(rng, filler, stops)
+    return bundle.with_filler(rng, filler, FILLER_KINDS[cell.filler_kind or "easy"])
+
+
+def _joined(programs: list[Program]) -> Program:
+    columns = zip(*((each.kind, each.target, each.argument) for each in programs), strict=True)
+    return Program(*map(np.concatenate, columns))
+
+
+def _word_bundle(
+    rng: np.random.Generator,
+    cell: Cell,
+    monoid: Monoid,
+    lengths: Int[np.ndarray, " P"],
+    reveal_rate: Float[np.ndarray, " P"],
+) -> Bundle:
+    ends, owner = np.cumsum(lengths), np.repeat(np.arange(len(lengths)), lengths)
+    word = as_word(rng.integers(len(monoid.elements), size=len(owner)))
+    products = np.concatenate(list(map(monoid.products, np.split(word.argument, ends[:-1]))))
+    asked = rng.random(len(owner)) < reveal_rate[owner]
+    asked[ends - 1] = True
+    after = np.flatnonzero(asked)
+    lines = np.stack([word.kind, word.target, word.argument])
+    bundle = Bundle(lines, ends, np.ones_like(ends), cell.format)
+    return bundle.insert(after + 1, owner[after], Kind.ASSERTION, PRODUCT, products[after])

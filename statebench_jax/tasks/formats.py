@@ -1,139 +1,132 @@
-"""Formats: how a document is written as text, and how text is read back."""
+"""A format: the words in which programs are written."""
 
 import dataclasses
 import functools
-import re
-import string
+import itertools
+from typing import Self
 
 import numpy as np
 from jaxtyping import Int
 
-from statebench_jax.errors import StateBenchError, unknown
-from statebench_jax.tasks.documents import Document
-from statebench_jax.tasks.program import VALUES, Kind, Program
-from statebench_jax.tasks.sampler import MAX_VARIABLES
+from statebench_jax.tasks.monoids import Monoid
+from statebench_jax.tasks.program import MAX_VARIABLES, VALUES, Kind, Program
 
-_STATEMENTS = (Kind.LITERAL, Kind.COPY, Kind.INCREMENT)
+FILLER_KINDS = {"easy": Kind.FILLER, "medium": Kind.NOTE, "hard": Kind.DECOY}
+NOTES = (
+    "the post came early",
+    "a light rain fell at noon",
+    "the hedge could do with a trim",
+    "somebody left an umbrella behind",
+    "the bus ran on time",
+    "lunch was soup and bread",
+    "the clock was wound",
+    "a few birds sat on the fence",
+)
+DIGITS = tuple(f"_{digit}" for digit in range(10))
 
 
-@dataclasses.dataclass(frozen=True)
+def numbered_names(stem: str) -> list[str]:
+    """`v_0_0_0` to `v_9_9_9`: a thousand names from eleven pieces."""
+    return [stem + "".join(digits) for digits in itertools.product(DIGITS, repeat=3)]
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Format:
-    """One pattern for each `Kind` of line. In them T is the target and A the argument.
+    """A pattern for each `Kind` of line, and the names and values that go in them.
 
-    A prefix is the instruction, a blank line, and the lines, which are joined by a space, or by
-    a newline when there is filler. In `integer-code`:
+    A prefix is the instruction, a blank line, the lines and, if there is one, a blank line and
+    the question. Lines are joined by a space, or by a newline when there is filler.
 
-        prefix      "Run these … register.\\n\\na <- 3; TMP <- 9; b <- a;"
+        prefix      "Run these … values.\\n\\na <- 3; TMP <- 9; b <- a;"
         completion  "a ?= 3; b ?= 3; TMP ?= 9;"
     """
 
     name: str
     instruction: str
-    registers: tuple[str, ...]  # TMP first
-    patterns: tuple[str, ...]  # in the order of Kind
+    patterns: tuple[str, ...]  # in the order of Kind; empty for a kind that it lacks
+    registers: tuple[str, ...]  # TMP, the named variables, then the numbered ones
+    values: tuple[str, ...]
+    question: str = ""
+    comment: str = ""  # in a code format, what starts a comment. All else must be statements.
+    newlines: bool = False  # even without filler
+    stem: str = ""  # of the numbered names
+    name_pool: tuple[str, ...] = ()  # from which each program draws its names
+    random_digits: bool = False  # each program draws its values
+    monoid: Monoid | None = None  # of a word problem, whose "literals" are its factors
+    shared: bool = True  # false for one program's own names and values
+
+    def __repr__(self) -> str:
+        return f"<Format {self.name}>"
+
+    @property
+    def terminator(self) -> str:
+        """The mark that ends a statement or an assertion."""
+        return self.patterns[Kind.ASSERTION][-1]
+
+    @property
+    def has_increment(self) -> bool:
+        return bool(self.patterns[Kind.INCREMENT])
 
     def line(self, kind: int, target: int, argument: int) -> str:
+        pattern = self.patterns[kind]
+        if kind == Kind.FILLER:
+            return pattern.format(stops="." * argument)
+        if kind == Kind.NOTE:
+            return pattern.format(number=argument, note=NOTES[target])
         if kind == Kind.COPY:
-            written = self.registers[argument]
-        else:
-            written = "." * argument if kind == Kind.FILLER else str(argument)
-        return self.patterns[kind].format(T=self.registers[target], A=written)
+            return pattern.format(T=self.registers[target], S=self.registers[argument])
+        if kind == Kind.INCREMENT:
+            return pattern.format(T=self.registers[target], D=argument)
+        return pattern.format(T=self.registers[target], V=self.values[argument])
 
-    def separator(self, document: Document) -> str:
-        return "\n" if (document.kind == Kind.FILLER).any() else " "
+    def assertions(self, registers: Int[np.ndarray, " R"], values: Int[np.ndarray, " R"]) -> str:
+        pairs = zip(registers.tolist(), values.tolist(), strict=True)
+        return " ".join(self.line(Kind.ASSERTION, *pair) for pair in pairs)
 
-    def render(self, document: Document) -> tuple[str, str]:
-        """The prefix and the completion. Our models see them joined by a newline."""
-        columns = (document.kind.tolist(), document.target.tolist(), document.argument.tolist())
-        lines = list(map(self.line, *columns))
-        body = self.separator(document).join(lines[: -document.answers])
-        return f"{self.instruction}\n\n{body}", " ".join(lines[-document.answers :])
+    def drawn(self, rng: np.random.Generator) -> Self:
+        """With one program's names and values, in a format that draws them."""
+        if not self.name_pool and not self.random_digits:
+            return self
+        registers, values = list(self.registers), self.values
+        if self.name_pool:
+            picks = rng.choice(len(self.name_pool), MAX_VARIABLES, replace=False)
+            registers[1 : MAX_VARIABLES + 1] = [self.name_pool[pick] for pick in picks]
+        if self.random_digits:
+            values = tuple(map(str, 1_000_000 + rng.choice(9_000_000, VALUES, replace=False)))
+        return dataclasses.replace(self, registers=tuple(registers), values=values, shared=False)
 
     def mean_statement_lengths(
         self, programs: Program, sizes: Int[np.ndarray, " P"]
     ) -> Int[np.ndarray, " P"]:
         """In characters, for programs of these sizes that stand end to end."""
-        each = self._lengths[programs.kind, programs.target, programs.argument]
+        by_target, by_argument = self._lengths
+        each = by_target[programs.kind, programs.target]
+        each += by_argument[programs.kind, programs.argument]
         totals = np.add.reduceat(each, np.cumsum(sizes) - sizes, dtype=int)
         return np.round(totals / sizes).astype(int)
 
     @functools.cached_property
-    def _lengths(self) -> Int[np.ndarray, "kind target argument"]:
-        lengths = np.zeros((len(_STATEMENTS), len(self.registers), VALUES), np.int16)
-        for kind, target, argument in np.ndindex(lengths.shape):
-            if kind != Kind.COPY or argument < len(self.registers):
-                lengths[kind, target, argument] = len(self.line(kind, target, argument))
+    def _lengths(self) -> Int[np.ndarray, "2 kind index"]:
+        """A statement's length is a part that its target decides, plus its argument's."""
+        lengths = np.zeros((2, 3, max(len(self.registers), len(self.values), VALUES)), np.int32)
+        names = np.array(list(map(len, self.registers)))
+        arguments = (self.values, self.registers, list(map(str, range(VALUES))))
+        for kind, words in enumerate(arguments):
+            bare = self.patterns[kind].format(T="", S="", V="", D="")
+            lengths[0, kind, : len(names)] = len(bare) + self.patterns[kind].count("{T}") * names
+            lengths[1, kind, : len(words)] = list(map(len, words))
         return lengths
 
-    def parse(self, text: str) -> Program:
-        """Read statements. The instruction and `//` comments are skipped, and spacing is free."""
-        text = text.lstrip("\ufeff").strip().removeprefix(self.instruction)
-        pieces = [piece.strip() for piece in re.sub(r"//[^\r\n]*", "", text).split(";")]
-        statements: list[tuple[int, int, int]] = []
-        is_set: set[int] = set()
-        for number, piece in enumerate(filter(None, pieces), 1):
-            try:
-                kind, target, argument = self._parse_statement(piece + ";")
-                source = argument if kind == Kind.COPY else target
-                if kind != Kind.LITERAL and source not in is_set:
-                    raise StateBenchError(f"{self.registers[source]} is read before it is set.")
-            except StateBenchError as error:
-                raise StateBenchError(f"statement {number}, '{piece[:60]}': {error}") from None
-            is_set.add(target)
-            statements.append((kind, target, argument))
-        if not statements:
-            raise StateBenchError(f"the program is empty. Write statements like {self._samples}.")
-        return Program(*np.array(statements, np.int16).T)
 
-    @property
-    def _samples(self) -> str:
-        return ", ".join(f"'{self.line(kind, 1, 2)}'" for kind in _STATEMENTS)
-
-    @functools.cached_property
-    def _grammar(self) -> list[re.Pattern[str]]:
-        def compile_pattern(kind: Kind) -> re.Pattern[str]:
-            words = re.findall(r"\{\w\}|\w+|\S", self.patterns[kind])
-            fields = {"{T}": "(?P<T>\\w+)", "{A}": "(?P<A>[0-9]{1,9})"}
-            if kind == Kind.COPY:
-                fields["{A}"] = r"(?P<A>[^\W\d]\w*)"
-            parts = []
-            for word in words:
-                parts.append(fields.get(word, re.escape(word)))
-                if word == "{T}":
-                    fields[word] = "(?P=T)"
-            return re.compile(r"\s*".join(parts))
-
-        return [compile_pattern(kind) for kind in _STATEMENTS]
-
-    def _parse_statement(self, text: str) -> tuple[int, int, int]:
-        for kind, pattern in zip(_STATEMENTS, self._grammar, strict=True):
-            if match := pattern.fullmatch(text):
-                if kind == Kind.COPY:
-                    return kind, self._register(match["T"]), self._register(match["A"])
-                if int(match["A"]) >= VALUES:
-                    raise StateBenchError(f"values run from 0 to {VALUES - 1}.")
-                return kind, self._register(match["T"]), int(match["A"])
-        raise StateBenchError(f"it is not like any of {self._samples}.")
-
-    def _register(self, name: str) -> int:
-        if name not in self.registers:
-            scratch, first, *_, last = self.registers
-            raise StateBenchError(
-                f"'{name[:20]}' is not a register. Use {first} to {last}, or {scratch}."
-            )
-        return self.registers.index(name)
-
-
-INTEGER_CODE = Format(
-    name="integer-code",
-    instruction="Run these assignments in order, then give the value of every register.",
-    registers=("TMP", *string.ascii_lowercase[:MAX_VARIABLES]),
-    patterns=("{T} <- {A};", "{T} <- {A};", "{T} <- ({T} + {A}) mod 100;", "{T} ?= {A};", "// {A}"),
-)
-FORMATS = {INTEGER_CODE.name: INTEGER_CODE}
-
-
-def get_format(name: str) -> Format:
-    if name not in FORMATS:
-        raise unknown("format", name, FORMATS)
-    return FORMATS[name]
+@functools.lru_cache(32)
+def word_format(monoid: Monoid) -> Format:
+    """`Multiply … to right.\\n\\n213 132 213` is completed by `= 321;`"""
+    patterns = {Kind.LITERAL: "{V}", Kind.ASSERTION: "= {V};"}
+    return Format(
+        name=monoid.name,
+        instruction=f"Multiply these elements of {monoid.name}, from left to right.",
+        patterns=tuple(patterns.get(kind, "") for kind in Kind),
+        registers=("TMP", "product"),
+        values=monoid.elements,
+        monoid=monoid,
+    )

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Int
 
 from statebench_jax.errors import unknown
-from statebench_jax.tasks.program import VALUES, Kind, Program, last_write, trace
+from statebench_jax.tasks.program import VALUES, Kind, Program, initial_values, last_write, trace
 
 
 def to_r_trivial(program: Program, owner: Int[np.ndarray, " S"] | int = 0) -> Program:
@@ -60,6 +60,20 @@ def level_name(name: str) -> str:
     if plain not in LEVELS:
         raise unknown("level", name, LEVELS)
     return plain
+
+
+def published_name(level: str) -> str:
+    return {ours: theirs for theirs, ours in _PUBLISHED_NAMES.items()}.get(level, level)
+
+
+def least_level(program: Program) -> str:
+    """The lowest level that has this program's statements."""
+    if (program.kind == Kind.COPY).any():
+        return "general-finite"
+    if (program.kind == Kind.INCREMENT).any():
+        return "soluble"
+    constant = (program.argument == initial_values(program)[program.target]).all()
+    return "r-trivial" if constant else "aperiodic"
 
 
 def to_level(program: Program, level: str, owner: Int[np.ndarray, " S"] | int = 0) -> Program:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -9,16 +10,20 @@ from jaxtyping import Int
 
 VALUES = 100
 TMP = 0  # the scratch register; variables are the registers from 1
+MAX_VARIABLES = 16  # with names of their own
+NUMBERED = 1000  # the registers after those, whose names are spelled from three digits
 
 
 class Kind(enum.IntEnum):
-    """What a line does, and so what its argument means. The first three are statements."""
+    """What a line does, and so what its argument means. Three statements, an assertion, filler."""
 
     LITERAL = 0  # a <- 3;                  a value
     COPY = 1  # a <- b;                     a register
     INCREMENT = 2  # a <- (a + 5) mod 100;  an amount
     ASSERTION = 3  # a ?= 3;                a value
     FILLER = 4  # // ......                 a number of full stops
+    NOTE = 5  # // note 3: …                its number; the target says which note
+    DECOY = 6  # // skip: a <- 3;           a value
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -32,6 +37,26 @@ class Program:
     def __len__(self) -> int:
         return len(self.kind)
 
+    def __getitem__(self, which: slice | np.ndarray) -> "Program":
+        return Program(self.kind[which], self.target[which], self.argument[which])
+
+    @property
+    def variables(self) -> Int[np.ndarray, " m"]:
+        return self.registers[self.registers != TMP]
+
+    @functools.cached_property
+    def first_writes(self) -> Int[np.ndarray, " R"]:
+        """The statements that set a register for the first time, in order."""
+        first = np.full(int(self.target.max()) + 1, len(self))
+        np.minimum.at(first, self.target, np.arange(len(self)))
+        return np.sort(first[first < len(self)])
+
+    @property
+    def opening(self) -> int:
+        """How many statements at the start are literals that each set a new register."""
+        first = self.first_writes[self.kind[self.first_writes] == Kind.LITERAL]
+        return int((first == np.arange(len(first))).sum())
+
     @property
     def registers(self) -> Int[np.ndarray, " R"]:
         """The registers that it sets, in the order of an answer: variables, then TMP."""
@@ -43,6 +68,7 @@ class Trace(NamedTuple):
     """What each statement did when the program ran."""
 
     value: Int[np.ndarray, " S"]  # the value that it wrote
+    source: Int[np.ndarray, " S"]  # the statement whose value it read; itself, for a literal
     origin: Int[np.ndarray, " S"]  # the literal that this value descends from
     depth: Int[np.ndarray, " S"]  # copies and increments since then: the dependency length
 
@@ -68,14 +94,16 @@ def trace(program: Program) -> Trace:
     index = np.arange(len(program))
     literal = program.kind == Kind.LITERAL
     source = np.where(program.kind == Kind.COPY, program.argument, program.target)
-    parent = np.where(literal, index, last_write(program, source, index))
+    read = parent = np.where(literal, index, last_write(program, source, index))
     if (parent < 0).any():
         raise ValueError(f"statement {np.argmax(parent < 0) + 1} reads a register that is not set")
     added = np.where(program.kind == Kind.INCREMENT, program.argument, 0).astype(np.int32)
     depth = (~literal).astype(np.int32)
     while not literal[parent].all():
         added, depth, parent = added + added[parent], depth + depth[parent], parent[parent]
-    return Trace((program.argument[parent] + added) % VALUES, parent, depth)
+    value = program.argument[parent] + added
+    # A row that was read may have more values than ours, but then it has no increments.
+    return Trace(value % VALUES if added.any() else value, read, parent, depth)
 
 
 def final_state(program: Program) -> Int[np.ndarray, " R"]:
@@ -85,7 +113,7 @@ def final_state(program: Program) -> Int[np.ndarray, " R"]:
 
 def initial_values(program: Program) -> Int[np.ndarray, " registers"]:
     """The literal that first sets each register, indexed by register."""
-    registers, first = np.unique(program.target, return_index=True)
-    values = np.zeros(registers[-1] + 1, program.argument.dtype)
-    values[registers] = program.argument[first]
+    first = program[program.first_writes]
+    values = np.zeros(int(first.target.max()) + 1, program.argument.dtype)
+    values[first.target] = first.argument
     return values

@@ -8,8 +8,6 @@ from jaxtyping import Int
 
 from statebench_jax.tasks.program import TMP, VALUES, Kind, Program, last_write, trace
 
-SUITES = ("published",)
-MAX_VARIABLES = 16
 MAX_ASSIGNMENTS = 10_000_000
 _MAX_RESETS = 64
 
@@ -27,8 +25,7 @@ def sample_published(
     """
     lengths = np.atleast_1d(assignments)
     count, opening = len(lengths), variables + 1
-    drawn = np.exp(rng.uniform(0, math.log(_MAX_RESETS + 1), count)).astype(int)
-    resets = np.maximum(0, np.minimum(np.minimum(drawn, _MAX_RESETS), lengths - 3))
+    resets = count_resets(rng, lengths)
     swaps, spare = np.divmod(lengths - resets, 3)
     starts = np.cumsum(lengths + opening) - (lengths + opening)
 
@@ -61,8 +58,14 @@ def sample_published(
     kind[reset_at] = Kind.LITERAL
     target[reset_at] = _reset_targets(rng, variables, pairs, passed + swap_owner, resets)
     program = Program(kind, target, argument)
-    _fill_reset_values(rng, program, reset_at, reset_owner, values[:, variables:])
+    fill_reset_values(rng, program, reset_at, reset_owner, values[:, variables:])
     return program
+
+
+def count_resets(rng: np.random.Generator, room: Int[np.ndarray, " P"]) -> Int[np.ndarray, " P"]:
+    """Log-uniform from 1 to 64, but leaving three of `room` statements for a swap."""
+    drawn = np.exp(rng.uniform(0, math.log(_MAX_RESETS + 1), len(room))).astype(int)
+    return np.maximum(0, np.minimum(np.minimum(drawn, _MAX_RESETS), room - 3))
 
 
 def _shuffled(rng: np.random.Generator, rows: int, size: int) -> Int[np.ndarray, "rows size"]:
@@ -118,7 +121,7 @@ def _reset_targets(
     return targets
 
 
-def _fill_reset_values(
+def fill_reset_values(
     rng: np.random.Generator,
     program: Program,
     reset_at: Int[np.ndarray, " R"],

@@ -17,7 +17,7 @@ def test_train_shows_its_setup_progress_table_and_plot(finished_run, tmp_path, m
     assert list(folder.glob("tensorboard/events.*"))
     output = capsys.readouterr().out
     assert "\x1b" not in output
-    for text in ("1 × cpu", "parameters", "chunked", "tokens/s", "left", "five-choice"):
+    for text in ("1 × cpu", "parameters", "chunked", "tokens/s", "left", "choice"):
         assert text in output
     assert output.endswith(f"runs/{folder.name}/extrapolation.png\n")
 
@@ -55,12 +55,12 @@ def test_a_terminal_gets_a_bar():
     assert "loss [0.5]  0:00:00 left" in shown
 
 
-@pytest.mark.parametrize("verb", ["train", "evaluate"])
+@pytest.mark.parametrize("verb", ["train", "evaluate", "generate", "audit"])
 def test_help_is_short_and_needs_no_jax(verb):
     command = [sys.executable, "-X", "importtime", "-m", "statebench_jax", verb, "--help"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True)
-    assert "--workdir" in done.stdout
-    assert len(done.stdout.splitlines()) < 30
+    assert f"usage: statebench-jax {verb}" in done.stdout
+    assert len(done.stdout.splitlines()) < 36
     assert "jaxlib" not in done.stderr
 
 
@@ -102,6 +102,30 @@ def test_help_is_short_and_needs_no_jax(verb):
         ("plan --config=hybrid --topology=v5e-255", "Did you mean 'v5e-256'"),
         ("plan --config=hybrid --topology=h10-8", "Did you mean 'h100'"),
         ("plan --config=hybrid --topology=h100-7", "--config.train.batch_size=7"),
+        ("train --config=hybrid --config.task.format=ledgr", "Did you mean 'ledger'"),
+        (
+            "train --config=hybrid --config.task.format=ruler --config.task.level=soluble",
+            "These can: integer-code, ledger, spreadsheet-cells",
+        ),
+        ("train --config=hybrid --config.task.monoid=Q8", "unknown monoid 'Q8'"),
+        ("generate --level=soluble --format=cube-painting", "cannot pose soluble"),
+        ("generate --suite=strict --variables=4", "at least 5 variables"),
+        ("generate --suite=published --growth=16", "growth needs the strict suite"),
+        ("generate --monoid=S5 --level=soluble", "a monoid decides the level"),
+        ("generate --monoid=S5 --filler=0.5", "has no filler"),
+        ("generate --monoid=S7", "from 2 to 6"),
+        ("generate --preset=test --lengths=8", "the preset decides the lengths"),
+        ("generate --preset=tset", "Did you mean 'test'"),
+        ("generate --filler-kind=hard", "needs a share"),
+        ("generate --filler=0.5 --filler-kind=herd", "Did you mean 'hard'"),
+        ("generate --format=ruler --lengths=1e7", "could pass the limit"),
+        ("generate --out=rows.xlsx", "must end in .jsonl"),
+        ("generate --config.seed=1", "has no config"),
+        ("audit", "needs rows"),
+        ("audit --rows=no/such.jsonl", "does not exist"),
+        ("audit --rows=someone/rows", "someone/rows:CONFIG:SPLIT"),
+        ("audit --rows=LICENSE", "has no CSV header"),
+        ("evaluate --workdir=RUN --rows=x.jsonl --lengths=8", "rows decides the lengths"),
         ("evaluate", "needs a run folder"),
         ("evaluate --workdir=no/such/run", "does not exist"),
         ("evaluate --workdir=RUN --lengths=1e9", "at most 10,000,000"),

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from statebench_jax import StateBenchError
-from statebench_jax.data.encoding import Encoder
+from statebench_jax.config.schema import Task
+from statebench_jax.data.encoding import Speller
 from statebench_jax.data.tokenizers import HuggingFaceTokenizer, load_tokenizer
 from statebench_jax.tasks import LEVELS, Cell, draw_training_document
 from statebench_jax.tasks.examples import draw_training_bundle
@@ -18,7 +19,7 @@ def documents(count=6):
     rng = np.random.default_rng(7)
     for level in LEVELS:
         for index in range(count):
-            cell = Cell(level, "published", CODE.name, (2, 16, 4)[index % 3], index % 2 / 4, 64)
+            cell = Cell(level, "published", CODE, (2, 16, 4)[index % 3], index % 2 / 4, 64)
             yield draw_training_document(rng, cell, 0.5)
 
 
@@ -36,7 +37,7 @@ def trained(style):
         tokenizer.pre_tokenizer = pre.Sequence([pre.Metaspace(), pre.Digits(True)])
         tokenizer.decoder = tokenizers.decoders.Metaspace()
     trainer = tokenizers.trainers.BpeTrainer(vocab_size=200, show_progress=False)
-    tokenizer.train_from_iterator(("\n".join(CODE.render(d)) for d in documents()), trainer)
+    tokenizer.train_from_iterator(("\n".join(d.render()) for d in documents()), trainer)
     return HuggingFaceTokenizer(tokenizer.to_str())
 
 
@@ -45,22 +46,22 @@ def encoder(request):
     if request.param == "gpt2":
         tokenizer = request.getfixturevalue("gpt2")
     elif request.param == "compact":
-        tokenizer = load_tokenizer("compact", CODE)
+        tokenizer = load_tokenizer("compact", Task())
     else:
         tokenizer = trained(request.param)
-    encoder = Encoder(tokenizer, CODE)
+    encoder = Speller(tokenizer, CODE)
     assert encoder.uses_table == (request.param != "first word spaced")
     return encoder
 
 
 def test_tokens_equal_the_tokenized_text(encoder):
     for document in documents():
-        text = "\n".join(CODE.render(document))
+        text = "\n".join(document.render())
         assert encoder.encode(document).tokens.tolist() == encoder.tokenizer.encode(text)[0]
 
 
 def test_documents_encoded_together_equal_each_alone(encoder):
-    cell = Cell("soluble", "published", CODE.name, 4, 0, 0)
+    cell = Cell("soluble", "published", CODE, 4, 0, 0)
     each = np.array([8, 64, 1, 16]), np.array([0.25, 0, 0.5, 0]), np.full(4, 0.5)
     bundle = draw_training_bundle(np.random.default_rng(0), cell, *each)
     tokens, is_value, sizes = encoder.encode_bundle(bundle)
@@ -75,20 +76,20 @@ def test_marked_tokens_spell_the_asserted_values(encoder):
         tokens, is_value, _ = encoder.encode(document)
         edges = np.flatnonzero(np.diff(is_value, prepend=False, append=False)).reshape(-1, 2)
         found = [encoder.read_value(tokens[start:stop].tolist()) for start, stop in edges]
-        assert found == [str(value) for value in document.argument[document.kind == 3]]
+        assert found == [str(value) for value in document.lines[2, document.lines[0] == 3]]
 
 
 def test_a_completion_is_tokenized_joined_to_its_prefix(encoder):
     for document in documents(2):
         other = document.answer[::-1]
-        ending = CODE.render(document.ending(other))[1]
-        joined = encoder.tokenizer.encode(f"{CODE.render(document)[0]}\n{ending}")[0]
+        ending = document.ending(other).render()[1]
+        joined = encoder.tokenizer.encode(f"{document.render()[0]}\n{ending}")[0]
         tokens, _, start = encoder.encode(document)
         assert [*tokens[:start], *encoder.completion(document, other).tokens] == joined
 
 
 def test_a_value_that_could_go_on_is_not_finished():
-    encoder = Encoder(trained("digits apart"), CODE)
+    encoder = Speller(trained("digits apart"), CODE)
     three, closed = (encoder.tokenizer.encode(text)[0] for text in (" 3", " 3;"))
     assert not encoder.value_is_complete(three)
     assert encoder.read_value(three) != "3"
@@ -96,7 +97,7 @@ def test_a_value_that_could_go_on_is_not_finished():
 
 
 def test_the_compact_tokenizer_has_a_token_for_each_word():
-    tokenizer = load_tokenizer("compact", CODE)
+    tokenizer = load_tokenizer("compact", Task())
     ids, _ = tokenizer.encode("TMP <- (TMP + 42) mod 100;\n// ......\np ?= 7;")
     words = ["TMP", "<-", "(", "TMP", "+", "42", ") mod 100", ";", "//", "...", "p", "?=", "7", ";"]
     assert [tokenizer.decode([token]) for token in ids] == words
@@ -110,19 +111,19 @@ def test_a_file_loads_by_path_and_never_cuts_its_input(tmp_path, encoding):
     (tmp_path / "tokenizer.json").write_text(cutting.to_str(), encoding)
     text = "a <- 3; b <- 7; a <- b;"
     for path in (tmp_path, tmp_path / "tokenizer.json"):
-        assert load_tokenizer(str(path), CODE).encode(text) == original.encode(text)
+        assert load_tokenizer(str(path), Task()).encode(text) == original.encode(text)
 
 
 def test_unusable_tokenizers_are_refused(tmp_path, monkeypatch):
     path = tmp_path / "tokenizer.json"
     with pytest.raises(StateBenchError, match="no such file"):
-        load_tokenizer(str(path), CODE)
+        load_tokenizer(str(path), Task())
     path.write_text(json.dumps({"model": 3}))
     with pytest.raises(StateBenchError, match="not a readable tokenizer"):
-        load_tokenizer(str(path), CODE)
+        load_tokenizer(str(path), Task())
     tokenizers.Tokenizer(tokenizers.models.WordLevel({"?": 0}, "?")).save(str(path))
     with pytest.raises(StateBenchError, match="cannot spell"):
-        Encoder(load_tokenizer(str(path), CODE), CODE)
+        Speller(load_tokenizer(str(path), Task()), CODE).check_distinguishes()
     monkeypatch.setitem(sys.modules, "tokenizers", None)
     with pytest.raises(StateBenchError, match="hf extra"):
-        load_tokenizer(str(path), CODE)
+        load_tokenizer(str(path), Task())

@@ -18,7 +18,7 @@ from tests.support import CODE, execute, lines_of, quick_config
 
 
 def example_of(length, index, seed=0, filler=0.0):
-    return draw_example(Cell("aperiodic", "published", CODE.name, 4, filler, length), seed, index)
+    return draw_example(Cell("aperiodic", "published", CODE, 4, filler, length), seed, index)
 
 
 def table_of(folder):
@@ -53,10 +53,10 @@ def test_replies_match_whole_passes_over_the_text(finished_run, loss_on):
 
     examples = [example_of(8, 0), example_of(33, 1), example_of(16, 2, filler=0.25)]
     replies = run.scorer().reply([Question(*example[:2]) for example in examples])
-    for (document, choices, _), reply in zip(examples, replies, strict=True):
-        prefix = tokenizer.encode(CODE.render(document)[0])[0]
+    for (document, choices, *_), reply in zip(examples, replies, strict=True):
+        prefix = tokenizer.encode(document.render()[0])[0]
         for choice, score in zip(choices, reply.choice_scores, strict=True):
-            tokens = prefix + tokenizer.encode(CODE.render(document.ending(choice))[1])[0]
+            tokens = prefix + tokenizer.encode(document.ending(choice).render()[1])[0]
             each = log_probabilities(tokens)[np.arange(len(tokens) - 1), tokens[1:]][-20:]
             expected = each.mean() if loss_on == "all" else each[2::4].mean()
             assert score == pytest.approx(expected, abs=1e-4)
@@ -72,7 +72,7 @@ def test_later_values_follow_the_models_own_outputs_over_several_tokens(finished
     """A scripted model writes 17 first, and then one more than the last value in its input."""
     from tests.data.test_encoding import trained
 
-    encoder = Encoder(trained("digits apart"), CODE)
+    encoder = Encoder(trained("digits apart"))
     tokenizer = encoder.tokenizer
 
     def next_token(tokens):
@@ -112,7 +112,7 @@ def test_the_files_hold_each_example_and_each_cell(run_copy):
     assert [example["assignments"] for example in examples] == [8] * 8 + [16] * 8
     for example in examples:
         document = example_of(example["assignments"], example["index"], example["seed"]).document
-        values, _ = execute(CODE.render(document)[0])
+        values, _ = execute(document.render()[0])
         assert example["expected"] == {name: str(value) for name, value in values.items()}
     rows = table_of(run_copy)
     assert [(row["level"], row["assignments"], row["count"]) for row in rows] == [
@@ -125,8 +125,8 @@ def test_the_files_hold_each_example_and_each_cell(run_copy):
     (axes,) = results.plot().axes
     assert axes.get_xscale() == "log"
     drawn = {line.get_label(): list(line.get_ydata()) for line in axes.lines}
-    assert drawn["five-choice chance"] == [0.2, 0.2]
-    assert drawn["five-choice"] == [float(row["choice"]) for row in rows]
+    assert drawn["choice by chance"] == [0.2, 0.2]
+    assert drawn["choice"] == [float(row["choice"]) for row in rows]
     assert "<table>" in results._repr_html_()
 
 
@@ -185,7 +185,7 @@ def test_variables_and_tokens_that_training_never_showed_are_named(finished_run,
 
 def test_predict_gives_what_evaluation_records(finished_run, tmp_path):
     (example,) = sb.evaluate(finished_run, lengths=8, count=1, seed=0, out=tmp_path).examples
-    prediction = sb.load(finished_run.workdir).predict(CODE.render(example_of(8, 0).document)[0])
+    prediction = sb.load(finished_run.workdir).predict(example_of(8, 0).document.render()[0])
     assert {name: str(value) for name, value in prediction.values.items()} == example["prediction"]
     assert prediction.correct == example["exact"]
     assert finished_run.predict("b <- 7; a <- b;").expected == {"a": 7, "b": 7}

@@ -8,15 +8,15 @@ from tests.support import CODE, execute
 
 def examples(level, variables, count):
     for index in range(count):
-        cell = Cell(level, "published", "integer-code", variables, 0.0, 8 << index % 6)
+        cell = Cell(level, "published", CODE, variables, 0.0, 8 << index % 6)
         yield draw_example(cell, 0, index)
 
 
 @pytest.mark.parametrize("variables", [2, 3, 4, 16])
 @pytest.mark.parametrize("level", LEVELS)
 def test_one_of_five_distinct_choices_is_right(level, variables):
-    for document, choices, correct in examples(level, variables, 30):
-        values, _ = execute(CODE.render(document)[0])
+    for document, choices, correct, _ in examples(level, variables, 30):
+        values, _ = execute(document.render()[0])
         answer = [values[name] for name in [*"abcdefghijklmnop"[:variables], "TMP"]]
         assert choices[correct].tolist() == answer == document.answer.tolist()
         assert len({tuple(choice) for choice in choices}) == 5
@@ -38,7 +38,7 @@ def test_general_finite_choices_agree_as_in_a_reconstruction_of_the_published_su
 ):
     """The choice most like the others wins this often in an independent reconstruction."""
     wins = []
-    for _, choices, correct in examples("general-finite", variables, 900):
+    for _, choices, correct, _ in examples("general-finite", variables, 900):
         agreement = (choices[:, None] == choices[None]).sum(axis=(1, 2))
         best = agreement == agreement.max()
         wins.append(best[correct] / best.sum())

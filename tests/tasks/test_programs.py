@@ -1,16 +1,13 @@
 import collections
-import json
 import math
 import tracemalloc
 
 import numpy as np
 import pytest
 
-from statebench_jax import StateBenchError
 from statebench_jax.tasks import (
     LEVELS,
     TMP,
-    Bundle,
     Cell,
     Kind,
     Program,
@@ -25,11 +22,11 @@ from statebench_jax.tasks import (
 )
 from statebench_jax.tasks.examples import draw_training_bundle
 from statebench_jax.tasks.program import last_write
-from tests.support import CODE, ROOT, execute
+from tests.support import CODE, execute
 
 
 def cell(level="general-finite", variables=4, assignments=32, filler=0.0):
-    return Cell(level, "published", "integer-code", variables, filler, assignments)
+    return Cell(level, "published", CODE, variables, filler, assignments)
 
 
 def programs(count=150):
@@ -45,7 +42,7 @@ def programs(count=150):
 
 
 def text_of(program):
-    return CODE.render(compose(program, final_state(program)))[0]
+    return compose(program, program.registers, final_state(program), CODE).render()[0]
 
 
 def names(program):
@@ -65,7 +62,7 @@ def test_the_interpreter_agrees_with_a_plain_one(level):
 def test_levels_are_matched():
     kinds = {"r-trivial": {0}, "aperiodic": {0}, "soluble": {0, 2}, "general-finite": {0, 1}}
     for variables, _, source in programs():
-        opening = execute(" ".join(text_of(source).split(" ")[: 12 + 3 * variables + 2]))[0]
+        opening = execute(text_of(source[: variables + 1]))[0]
         for level in LEVELS:
             program = to_level(source, level)
             assert np.array_equal(program.target, source.target)
@@ -76,7 +73,11 @@ def test_levels_are_matched():
 
 def test_programs_follow_the_published_rules():
     for m, n, program in programs(300):
-        lines = list(zip(*(x.tolist() for x in vars(program).values()), strict=True))
+        lines = list(
+            zip(
+                *(x.tolist() for x in (program.kind, program.target, program.argument)), strict=True
+            )
+        )
         assert len(lines) == m + 1 + n
         assert sorted(line[:2] for line in lines[: m + 1]) == [(0, r) for r in range(m + 1)]
         state = {target: value for _, target, value in lines[: m + 1]}
@@ -130,8 +131,8 @@ def test_memory_is_in_proportion_to_the_program():
 
 @pytest.mark.parametrize(("share", "lines"), [(0.01, 1), (0.25, 13), (0.9, 342)])
 def test_filler_changes_no_statement(share, lines):
-    plain, _ = CODE.render(draw_example(cell(), 0, 0).document)
-    padded, _ = CODE.render(draw_example(cell(filler=share), 0, 0).document)
+    plain, _ = draw_example(cell(), 0, 0).document.render()
+    padded, _ = draw_example(cell(filler=share), 0, 0).document.render()
     body = padded.split("\n\n")[1].split("\n")
     statements = [line for line in body if not line.startswith("//")]
     assert " ".join(statements) == plain.split("\n\n")[1]
@@ -142,49 +143,18 @@ def test_filler_changes_no_statement(share, lines):
 @pytest.mark.parametrize("level", LEVELS)
 def test_reveals_are_true_and_test_rows_have_none(level):
     rng = np.random.default_rng(0)
-    prefix, completion = CODE.render(draw_training_document(rng, cell(level, 4, 256, 0.25), 1.0))
+    prefix, completion = draw_training_document(rng, cell(level, 4, 256, 0.25), 1.0).render()
     execute(f"{prefix}\n{completion}")
     assert prefix.count("?=") >= (256 - 64) // 3
-    assert "?=" not in CODE.render(draw_example(cell(level), 0, 0).document)[0]
+    assert "?=" not in draw_example(cell(level), 0, 0).document.render()[0]
 
 
 def test_test_rows_follow_their_seed_and_share_a_program_across_levels():
     def completion(level, seed, index):
-        return CODE.render(draw_example(cell(level), seed, index).document)[1]
+        return draw_example(cell(level), seed, index).document.render()[1]
 
     assert len({completion(level, 5, 1) for level in LEVELS[1:]}) == 1
     assert len({completion("soluble", *key) for key in [(5, 1), (5, 2), (6, 1)]}) == 3
-
-
-@pytest.mark.parametrize("level", LEVELS)
-def test_text_parses_back_to_its_program(level):
-    for _, _, source in programs(30):
-        program = to_level(source, level)
-        parsed = CODE.parse(text_of(program))
-        assert all(map(np.array_equal, vars(parsed).values(), vars(program).values()))
-
-
-def test_a_program_may_be_typed_loosely():
-    program = CODE.parse("\ufeffb<-7 ;\r\n// a <- 1;\r\n a <- b;;a<-( a+95 ) mod 100")
-    assert dict(zip(names(program), final_state(program), strict=True)) == {"a": 2, "b": 7}
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("", "empty"),
-        ("a <- 3; b <- c;", "statement 2, 'b <- c': c is read before it is set"),
-        ("a <- (a + 1) mod 100;", "a is read before it is set"),
-        ("a <- 100;", "values run from 0 to 99"),
-        ("z <- 1;", "'z' is not a register"),
-        ("a <- 1; a = 3;", "statement 2, 'a = 3': it is not like"),
-        ("a <- 1; b <- 1; a <- (b + 1) mod 100;", "statement 3"),
-    ],
-)
-def test_a_bad_program_is_named(text, message):
-    with pytest.raises(StateBenchError) as error:
-        CODE.parse(text)
-    assert message in str(error.value)
 
 
 def test_published_level_names_are_read():
@@ -192,30 +162,12 @@ def test_published_level_names_are_read():
     assert list(map(level_name, given)) == ["soluble", *["general-finite"] * 2, "r-trivial"]
 
 
-def test_rows_published_by_ai2_give_their_answers_and_dependency_lengths():
-    path = ROOT.parent / "shared/data/ai2_dashboard_rows.jsonl"
-    if not path.exists():
-        pytest.skip("Ai2's rows are not beside the checkout")
-    rows = [json.loads(line) for line in path.read_text().splitlines()]
-    rows = [row for row in rows if row["formatter"] == "integer-code"]
-    assert rows
-    for row in rows:
-        program = CODE.parse(row["prefix"].split("\n\n", 1)[1])
-        document = compose(program, final_state(program))
-        assert CODE.render(document)[1] == row["completion"]
-        depth = trace(program).depth[last_write(program, program.registers, len(program))]
-        assert depth.tolist() == row["metadata"]["final_dependency_lengths"]
-        share = np.array([row["paddingPercent"] / 100])
-        padded = Bundle.of(document).with_filler(np.random.default_rng(0), share, np.array([3]))
-        assert padded.ends[0] - len(document) == row["numFillerLines"]
-
-
 def test_programs_drawn_together_keep_their_own_initial_values_and_filler():
     lengths, filler = np.array([8, 64, 1, 32]), np.array([0, 0.5, 0.25, 0])
     bundle = draw_training_bundle(
         np.random.default_rng(0), cell("r-trivial"), lengths, filler, np.array([1, 0, 0, 0.5])
     )
-    texts = [CODE.render(document) for document in bundle.documents()]
+    texts = [document.render() for document in bundle.documents()]
     for prefix, completion in texts:
         opening = "; ".join(prefix.split(";")[:5]) + ";"
         assert execute(prefix + completion)[0] == execute(opening)[0]

@@ -1,0 +1,18 @@
+"""The flags that choose test rows, which `generate` and `evaluate` share."""
+
+from statebench_jax.commands.flags import Parser
+
+
+def add_flags(parser: Parser) -> None:
+    parser.flag("--level", "LEVEL,…", "r-trivial, aperiodic, soluble or general-finite")
+    parser.flag("--suite", "SUITE", "published or strict")
+    parser.flag("--format", "FORMAT,…", "a name from docs/formats.md, or a .toml file")
+    parser.flag("--variables", "N,…", "2 to 16; at least 5 in strict")
+    parser.flag("--lengths", "N,…", "assignments in a program, as in 8,64000")
+    parser.flag("--count", "N", "programs at each length")
+    parser.flag("--filler", "SHARE,…", "the share of lines that are filler, 0 to 0.95")
+    parser.flag("--filler-kind", "KIND,…", "easy, medium or hard")
+    parser.flag("--growth", "N", "a new variable in every N assignments")
+    parser.flag("--monoid", "MONOID", "words over S5, A5, Z_2, flip-flop or a table's file")
+    parser.flag("--preset", "test", "the paper's grid of variables, lengths and filler")
+    parser.flag("--seed", "N", "another stream of test rows")

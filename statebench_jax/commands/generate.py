@@ -1,0 +1,35 @@
+"""`generate`"""
+
+import argparse
+import signal
+
+import statebench_jax as sb
+from statebench_jax.commands import choosing
+from statebench_jax.commands.flags import Parser, refuse_overrides
+from statebench_jax.errors import Interrupted
+
+
+def add_flags(parser: Parser) -> None:
+    choosing.add_flags(parser)
+    parser.flag("--out", "FILE", "a .jsonl, .jsonl.gz or .parquet file")
+    parser.switch("--overwrite", "replace it if it exists")
+    parser.flag("--workers", "N", "processes that draw rows; the file is the same")
+    parser.flag("--tokenizer", "NAME", "count token_length with a hub name or a tokenizer.json")
+    parser.epilog = (
+        "Without --out it prints a sample. The defaults are every level, published,\n"
+        "integer-code, 4 variables (6 in strict), and the rows that `evaluate` scores."
+    )
+
+
+def run(flags: argparse.Namespace, overrides: dict[str, str]) -> None:
+    refuse_overrides("generate", overrides)
+
+    def stop(number: int, _: object) -> None:
+        raise Interrupted("no file was written.", number)
+
+    before = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        print(sb.generate(**vars(flags)), flush=True)
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

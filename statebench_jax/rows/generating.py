@@ -1,0 +1,151 @@
+"""`generate`: benchmark rows as a stream, a file or a readable sample."""
+
+import collections
+import contextlib
+import dataclasses
+import itertools
+import multiprocessing
+import os
+import textwrap
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from typing import Any
+
+from statebench_jax.config import Settings, coerce, replace, several
+from statebench_jax.config.selection import OPTIONS, choose_rows
+from statebench_jax.data.tokenizers import Tokenizer, load_tokenizer
+from statebench_jax.data.workers import start_worker
+from statebench_jax.errors import StateBenchError, unknown
+from statebench_jax.rows.records import MAX_ROW, make_record
+from statebench_jax.rows.writing import writer_for
+from statebench_jax.storage import paths
+from statebench_jax.storage.files import Record
+from statebench_jax.tasks import LEVELS, Cell, get_format
+
+_LINES_A_JOB = 50_000
+_SAMPLE_ROWS, _SAMPLE_CHARACTERS = 8, 1600
+
+_tokenizer: Tokenizer | None = None  # a worker's own
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Rows:
+    """What `generate` chose. Iterating draws the rows, and printing shows a sample."""
+
+    indices: Mapping[Cell, Sequence[int]]
+    seed: int
+    tokenizer: Tokenizer | None = None
+    workers: int = 0
+    path: os.PathLike[str] | None = None  # where they were written
+
+    def __len__(self) -> int:
+        return sum(map(len, self.indices.values()))
+
+    def __iter__(self) -> Iterator[Record]:
+        if self.workers <= 1:
+            for cell, indices in self.indices.items():
+                yield from (make_record(cell, self.seed, i, self.tokenizer) for i in indices)
+            return
+        context = multiprocessing.get_context("spawn")
+        pool = ProcessPoolExecutor(self.workers, context, _start, (self.tokenizer,))
+        waiting: collections.deque[Future[list[Record]]] = collections.deque()
+        try:
+            for cell, indices in self.indices.items():
+                size = max(1, min(64, int(_LINES_A_JOB * (1 - cell.filler)) // cell.assignments))
+                for start in range(0, len(indices), size):
+                    waiting.append(
+                        pool.submit(_job, cell, self.seed, indices[start : start + size])
+                    )
+                    if len(waiting) > 2 * self.workers:
+                        yield from waiting.popleft().result()
+            while waiting:
+                yield from waiting.popleft().result()
+        except BrokenProcessPool:
+            raise StateBenchError("a worker died, perhaps for lack of memory. Use fewer.") from None
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def __repr__(self) -> str:
+        if self.path is not None:
+            return f"Wrote {len(self):,} rows to {self.path}"
+        # The first row of each cell, shortest first, and then the second of each.
+        cells = sorted(self.indices, key=lambda cell: cell.assignments)
+        turns = ((c, self.indices[c][n : n + 1]) for n in range(_SAMPLE_ROWS) for c in cells)
+        shown = itertools.islice(((c, i) for c, some in turns for i in some), _SAMPLE_ROWS)
+        blocks = [_readable(make_record(c, self.seed, i, self.tokenizer)) for c, i in shown]
+        return "\n\n".join(
+            [*blocks, f"{len(blocks)} of {len(self):,} rows. --out=FILE writes all."]
+        )
+
+
+def _start(tokenizer: Tokenizer | None) -> None:
+    global _tokenizer
+    _tokenizer = tokenizer
+    start_worker()
+
+
+def _job(cell: Cell, seed: int, indices: Iterable[int]) -> list[Record]:
+    return [make_record(cell, seed, index, _tokenizer) for index in indices]
+
+
+def _readable(record: Record) -> str:
+    prefix, half = record["prefix"], _SAMPLE_CHARACTERS // 2
+    if len(prefix) > _SAMPLE_CHARACTERS:
+        prefix = f"{prefix[:half]} […{len(prefix) - 2 * half:,} characters…] {prefix[-half:]}"
+    lines = [textwrap.fill(line, 100) for line in prefix.split("\n")]
+    choices = [
+        f"{'answer' if index == record['correct_choice_index'] else 'wrong':>8}  {choice}"
+        for index, choice in enumerate(record["choices"])
+    ]
+    return "\n".join([f"== {record['example_id']}", *lines, "", *choices])
+
+
+def generate(
+    out: str | os.PathLike[str] | None = None,
+    *,
+    preset: str | None = None,
+    overwrite: bool = False,
+    workers: int | None = None,
+    tokenizer: str | os.PathLike[str] | None = None,
+    **options: Any,
+) -> Rows:
+    """Choose rows with the options of `evaluate`, and write them if `out` is given.
+
+    The defaults are every level that the formats can pose, and the rows of a default evaluation.
+    """
+    for name in options.keys() - OPTIONS.keys():
+        raise unknown("option", name, OPTIONS)
+    formats = several(coerce("task.format", options.get("format") or "integer-code", "format"))
+    soluble = any(get_format(name).has_increment for name in formats)
+    defaults: dict[str, Any] = {"task.level": [x for x in LEVELS if soluble or x != "soluble"]}
+    if out is None and preset is None:
+        defaults |= {"eval.lengths": 8, "eval.count": 1}
+    settings = replace(Settings(), defaults)
+    indices, seed = choose_rows(settings, options, preset)
+    for cell in indices:
+        _check_size(cell)
+    # `datasets` takes a column's type from the first rows, so those with filler come first.
+    rows = Rows(
+        {cell: indices[cell] for cell in sorted(indices, key=lambda cell: not cell.filler)},
+        seed,
+        None if tokenizer is None else load_tokenizer(os.fspath(tokenizer), settings.task),
+        coerce("data.workers", workers or 0, "workers"),
+    )
+    if out is None:
+        return rows
+    path = paths.folder_path(out)
+    write = writer_for(path.name)
+    with paths.writing(path, overwrite) as file, contextlib.closing(iter(rows)) as stream:  # type: ignore[type-var]
+        write(file, stream)
+    return dataclasses.replace(rows, path=path)
+
+
+def _check_size(cell: Cell) -> None:
+    words = cell.format
+    longest = max(map(len, words.patterns)) + 2 * max(map(len, words.registers + words.values))
+    if cell.assignments / (1 - cell.filler) * longest > MAX_ROW:
+        raise StateBenchError(
+            f"rows of {cell.assignments:,} assignments in {words.name} could pass the limit of "
+            f"{MAX_ROW:,} characters. Use fewer assignments, or less filler."
+        )

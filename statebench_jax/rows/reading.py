@@ -1,0 +1,203 @@
+"""From files, folders and the hub to rows of raw fields, each with the place that it came from."""
+
+import contextlib
+import csv
+import gzip
+import itertools
+import json
+import os
+import re
+import zlib
+from collections.abc import Iterator
+from typing import IO, Any, NamedTuple
+
+from etils import epath
+
+from statebench_jax.errors import StateBenchError, describe, missing_extra
+from statebench_jax.rows.records import MAX_ROW
+from statebench_jax.rows.writing import arrow
+from statebench_jax.storage import paths
+from statebench_jax.text_files import as_text
+
+MAX_DOCUMENT = 2**30  # characters of a JSON array, which is read whole
+_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
+_NOT_ROWS = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json")
+_TITLE_LINES = 50
+_HUB_NAME = re.compile(r"(?:hf://(?:datasets/)?)?(\w[\w.-]*/[\w.-]+)(?::([^:]*))?(?::([^:]+))?")
+
+
+class Raw(NamedTuple):
+    where: str  # "rows.jsonl, line 41"
+    fields: Any  # a dictionary, unless the row is broken
+    fault: str = ""
+
+
+def field_name(name: object) -> str:
+    """`Num Filler Lines` and `numFillerLines` are `num_filler_lines`, once compared this way."""
+    return re.sub(r"[\W_]+", "", str(name)).lower()
+
+
+def read_rows(name: str | os.PathLike[str]) -> Iterator[Raw]:
+    """A fault that spoils one row comes as that row. One that spoils the rest is an error."""
+    text = os.fspath(name)
+    hub = _HUB_NAME.fullmatch(text)
+    if hub and not os.path.exists(text) and not _is_row_file(hub[1]):
+        # A mistyped folder must not become a request to the hub.
+        if hub[2] is not None or text.startswith("hf://"):
+            return _from_hub(text, hub[1], hub[2] or None, hub[3])
+        raise StateBenchError(f"{text} does not exist. For the hub, write {text}:CONFIG:SPLIT")
+    path = paths.folder_path(text)
+    if not paths.exists(path):
+        raise StateBenchError(f"{path} does not exist.")
+    files = list(_shards(path)) if path.is_dir() else [path]
+    if not files:
+        raise StateBenchError(f"{path} holds no file that ends in {', '.join(_SUFFIXES)}.")
+    return itertools.chain.from_iterable(map(_from_file, files))
+
+
+def _is_row_file(name: str) -> bool:
+    return name.lower().removesuffix(".gz").endswith(_SUFFIXES) and name not in _NOT_ROWS
+
+
+def _shards(folder: epath.Path) -> Iterator[epath.Path]:
+    for path in sorted(folder.iterdir(), key=os.fspath):
+        if not path.name.startswith((".", "__MACOSX")):
+            yield from _shards(path) if path.is_dir() else [path] * _is_row_file(path.name)
+
+
+def _from_hub(given: str, name: str, config: str | None, split: str | None) -> Iterator[Raw]:
+    try:
+        import datasets
+    except ImportError:
+        raise missing_extra("reading rows from the hub", "hf") from None
+    try:
+        found = datasets.load_dataset(name, config, split=split, streaming=True)
+        for its_name, rows in ({split: found} if split else found).items():
+            for number, row in enumerate(rows, 1):
+                yield Raw(f"{name}:{config or ''}:{its_name}, row {number}", row)
+    except Exception as error:  # the hub's clients have no one class for network and name errors
+        raise StateBenchError(f"cannot read {given} from the hub ({describe(error)}).") from None
+
+
+def _from_file(path: epath.Path) -> Iterator[Raw]:
+    try:
+        with contextlib.ExitStack() as stack:
+            data: Any = stack.enter_context(path.open("rb"))
+            if not data.seekable():
+                raise StateBenchError(f"{path} is a pipe. Save it as a file first.")
+            magic = data.read(4)
+            data.seek(0)
+            if magic == b"PAR1":
+                yield from _from_parquet(str(path), data)
+                return
+            if magic[:2] == b"\x1f\x8b":
+                data = stack.enter_context(gzip.open(data))
+            yield from _from_text(str(path), _lines(str(path), as_text(data)))
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise StateBenchError(f"{path} is cut short or damaged ({describe(error)}).") from None
+
+
+def _from_parquet(name: str, data: IO[bytes]) -> Iterator[Raw]:
+    pa = arrow()
+    try:
+        batches = pa.parquet.ParquetFile(data).iter_batches(batch_size=16)
+        for number, row in enumerate((row for batch in batches for row in batch.to_pylist()), 1):
+            yield Raw(f"{name}, row {number}", row)
+    except (pa.ArrowException, OSError) as error:
+        raise StateBenchError(f"{name} is cut short or damaged ({describe(error)}).") from None
+
+
+def _lines(name: str, text: IO[str]) -> Iterator[str]:
+    for number, line in enumerate(iter(lambda: text.readline(MAX_DOCUMENT + 1), ""), 1):
+        # An array may be all on one line.
+        limit = MAX_DOCUMENT if line[:100].lstrip().startswith("[") else MAX_ROW
+        if len(line) > limit:
+            raise StateBenchError(f"{name}, line {number}, is over {limit:,} characters long.")
+        yield line
+
+
+def _from_text(name: str, lines: Iterator[str]) -> Iterator[Raw]:
+    head: list[str] = []
+    for line in lines:
+        head.append(line)
+        if line.strip():
+            break
+    else:
+        return
+    first, lines = head[-1].strip(), itertools.chain(head, lines)
+    suffix = os.path.splitext(name.lower().removesuffix(".gz"))[1]
+    if suffix in (".csv", ".tsv") or not (first[0] in "[{" or suffix in _SUFFIXES):
+        yield from _from_csv(name, lines)
+    elif first == "{" or (first[0] == "[" and suffix != ".jsonl") or first[:2] in ("[", "[{"):
+        yield from _from_document(name, lines)
+    else:
+        for number, line in enumerate(lines, 1):
+            if line.strip():
+                yield _parsed(f"{name}, line {number}", line.lstrip("\ufeff"))
+
+
+def _parsed(where: str, line: str) -> Raw:
+    try:
+        return Raw(where, json.loads(line))
+    except (ValueError, RecursionError) as error:
+        return Raw(where, None, f"it is not valid JSON ({getattr(error, 'msg', describe(error))}).")
+
+
+def _from_document(name: str, lines: Iterator[str]) -> Iterator[Raw]:
+    """An array of rows, or rows that each spread over several lines."""
+    kept, size = [], 0
+    for line in lines:
+        kept.append(line)
+        if (size := size + len(line)) > MAX_DOCUMENT:
+            raise StateBenchError(f"{name} is over {MAX_DOCUMENT:,} characters. Use JSON Lines.")
+    text, decoder, gap = "".join(kept), json.JSONDecoder(), re.compile(r"[\s,\[\]]*")
+    del kept
+    if text.lstrip().startswith("[") and not text.rstrip().endswith("]"):
+        raise StateBenchError(f"{name} is cut short: its array has no end.")
+    at, counted, line_number = 0, 0, 1
+    for number in itertools.count(1):
+        at = gap.match(text, at).end()  # type: ignore[union-attr]
+        if at == len(text):
+            return
+        line_number, counted = line_number + text.count("\n", counted, at), at
+        try:
+            fields, at = decoder.raw_decode(text, at)
+        except (ValueError, RecursionError) as error:
+            line_number, cause = getattr(error, "lineno", line_number), getattr(error, "msg", error)
+            raise StateBenchError(
+                f"{name}, line {line_number}, is not valid JSON ({cause})."
+            ) from None
+        yield Raw(f"{name}, line {line_number}, row {number}", fields)
+
+
+def _from_csv(name: str, lines: Iterator[str]) -> Iterator[Raw]:
+    csv.field_size_limit(MAX_ROW)
+    for above, line in enumerate(itertools.islice(lines, _TITLE_LINES), 1):
+        for mark in ",;\t|":
+            with contextlib.suppress(csv.Error):
+                header = next(csv.reader([line], delimiter=mark, skipinitialspace=True), [])
+                if {"prefix", "completion"} <= set(map(field_name, header)):
+                    return _below_header(name, lines, above, header, mark)
+    raise StateBenchError(
+        f"{name} is not JSON Lines, a JSON array or Parquet, and has no CSV header with the "
+        "columns prefix and completion."
+    )
+
+
+def _below_header(
+    name: str, lines: Iterator[str], above: int, header: list[str], mark: str
+) -> Iterator[Raw]:
+    reader = csv.reader(lines, delimiter=mark, skipinitialspace=True)
+    while True:
+        where = f"{name}, line {above + reader.line_num + 1}"
+        try:
+            cells = next(reader, None)
+        except csv.Error as error:
+            raise StateBenchError(f"{where}: it is not valid CSV ({error}).") from None
+        if cells is None:
+            return
+        if any(map(str.strip, cells[len(header) :])):
+            cause = f"it has {len(cells)} cells, and the header {len(header)}. Quote the text."
+            yield Raw(where, None, cause)
+        elif any(map(str.strip, cells)) and cells != header:
+            yield Raw(where, dict(zip(header, cells, strict=False)))

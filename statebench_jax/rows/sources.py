@@ -1,0 +1,107 @@
+"""Where an evaluation's examples come from: a seed, or rows that were read."""
+
+import dataclasses
+import hashlib
+import os
+import pickle
+import tempfile
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Int
+
+from statebench_jax.errors import StateBenchError, warn
+from statebench_jax.rows.fields import Row, checked_rows
+from statebench_jax.tasks import FILLER_KINDS, Bundle, Cell, Document, Example, Format, Kind
+from statebench_jax.tasks.examples import draw_example
+from statebench_jax.tasks.program import MAX_VARIABLES
+
+_FAULTS_SHOWN = 10
+
+
+class Source(NamedTuple):
+    indices: Mapping[Cell, Sequence[int]]
+    example: Callable[[Cell, int], Example]
+    seed: int | None = None
+    name: str = ""  # of rows that were read, with a digest of them
+
+
+def generated(indices: Mapping[Cell, Sequence[int]], seed: int) -> Source:
+    return Source(indices, lambda cell, index: draw_example(cell, seed, index), seed)
+
+
+def from_rows(name: str | os.PathLike[str], formats: Sequence[Format], reword: bool) -> Source:
+    """Check every row, and keep them in a temporary file, to be scored shortest first.
+
+    With `reword`, a row that does not start with our instruction is put in our words.
+    """
+    spool, digest = tempfile.TemporaryFile(), hashlib.sha256()  # noqa: SIM115
+    places: dict[Cell, list[int]] = {}
+    faults, reworded = [], 0
+
+    def example(cell: Cell, index: int) -> Example:
+        spool.seek(places[cell][index])
+        found, own_words = pickle.load(spool)
+        words = dataclasses.replace(cell.format, **own_words) if own_words else cell.format
+        return found._replace(document=dataclasses.replace(found.document, format=words))
+
+    weakref.finalize(example, spool.close)
+    for row in checked_rows(name, formats):
+        if isinstance(row, str):
+            faults.append(row)
+            continue
+        found, base = row.example, row.cell.format
+        prefix, completion = found.document.render()
+        digest.update(repr((prefix, completion, found.choices.tolist())).encode())
+        if reword and not prefix.startswith(base.instruction):
+            found, reworded = _in_our_words(row), reworded + 1
+        words = found.document.format
+        own_words = {"registers": words.registers, "values": words.values, "shared": False}
+        bare = found._replace(document=dataclasses.replace(found.document, format=None))  # type: ignore[arg-type]
+        places.setdefault(row.cell, []).append(spool.tell())
+        pickle.dump((bare, None if words is base else own_words), spool)
+    if faults:
+        more = ["`audit` lists them all."] * (len(faults) > _FAULTS_SHOWN)
+        summary = f"{len(faults):,} rows cannot be scored, so none were:"
+        raise StateBenchError("\n  ".join([summary, *faults[:_FAULTS_SHOWN], *more]))
+    if reworded:
+        warn(
+            f"{reworded:,} rows are not in our wording, which alone the compact tokenizer spells. "
+            "Their statements are scored with our instruction, filler, names and values."
+        )
+    label = f"{os.path.basename(os.fspath(name).rstrip('/'))} {digest.hexdigest()[:8]}"
+    return Source({cell: range(len(each)) for cell, each in places.items()}, example, None, label)
+
+
+def _renaming(used: Int[np.ndarray, " N"], own: int, free: range, size: int) -> np.ndarray:
+    """Numbers from `own` on become unused ones from `free`, as far as those last."""
+    mapping, foreign = np.arange(size), np.unique(used[used >= own])
+    spare = np.setdiff1d(free, used)[: len(foreign)]
+    mapping[foreign[: len(spare)]] = spare
+    return mapping
+
+
+def _in_our_words(row: Row) -> Example:
+    document, choices, *_ = row.example
+    base, words = row.cell.format, document.format
+    kind, target, argument = document.lines
+    is_value, is_name = (kind == Kind.LITERAL) | (kind == Kind.ASSERTION), kind == Kind.COPY
+    names = _renaming(
+        target, len(base.registers), range(1, MAX_VARIABLES + 1), len(words.registers)
+    )
+    used = np.append(argument[is_value], choices)
+    values = _renaming(used, len(base.values), range(len(base.values)), len(words.values))
+    lines = np.stack([kind, names[target], argument]).astype(np.int16)
+    lines[2, is_value], lines[2, is_name] = values[argument[is_value]], names[argument[is_name]]
+    if names[target].max() >= len(base.registers) or values[used].max() >= len(base.values):
+        raise StateBenchError(
+            f"{row.example.id} has more names or values than the compact tokenizer spells."
+        )
+    bundle = Bundle.of(Document(lines, document.answers, base))
+    if len(row.filler_before):
+        filler = FILLER_KINDS.get(row.cell.filler_kind, Kind.FILLER)
+        owner = np.zeros_like(row.filler_before)
+        bundle = bundle.with_filler_at(np.random.default_rng(0), row.filler_before, owner, filler)
+    return row.example._replace(document=bundle.documents()[0], choices=values[choices])

@@ -1,0 +1,64 @@
+"""Streaming rows into JSON Lines, gzip or Parquet. The bytes depend only on the rows."""
+
+import contextlib
+import gzip
+import json
+from collections.abc import Callable, Iterable
+from types import ModuleType
+from typing import IO
+
+from statebench_jax.errors import StateBenchError, missing_extra
+from statebench_jax.rows.records import TYPES
+from statebench_jax.storage.files import Record
+
+_GROUP_CHARACTERS = 2**24  # in a row group of Parquet
+
+Writer = Callable[[IO[bytes], Iterable[Record]], None]
+
+
+def writer_for(name: str) -> Writer:
+    plain = name.lower()
+    if plain.endswith((".jsonl", ".ndjson", ".json")):
+        return _write_lines
+    if plain.endswith(".gz"):
+        return _write_gzip
+    if plain.endswith(".parquet"):
+        arrow()
+        return _write_parquet
+    raise StateBenchError(f"{name} must end in .jsonl, .jsonl.gz or .parquet.")
+
+
+def arrow() -> ModuleType:
+    try:
+        import pyarrow
+        import pyarrow.parquet
+    except ImportError:
+        raise missing_extra("Parquet", "hf") from None
+    return pyarrow
+
+
+def _write_lines(file: IO[bytes] | gzip.GzipFile, records: Iterable[Record]) -> None:
+    for record in records:
+        file.write(json.dumps(record).encode() + b"\n")
+
+
+def _write_gzip(file: IO[bytes], records: Iterable[Record]) -> None:
+    with gzip.GzipFile("", "wb", 4, file, mtime=0) as packed:
+        _write_lines(packed, records)
+
+
+def _write_parquet(file: IO[bytes], records: Iterable[Record]) -> None:
+    pa = arrow()
+    types = {str: pa.string(), int: pa.int64(), float: pa.float64()}
+    types |= {list[str]: pa.list_(pa.string()), list[int]: pa.list_(pa.int64())}
+    schema = pa.schema({name: types[kind] for name, kind in TYPES.items()})
+    with contextlib.closing(pa.parquet.ParquetWriter(file, schema, compression="zstd")) as writer:
+        group, size = [], 0
+        for record in records:
+            group.append(record)
+            size += len(record["prefix"]) + 64 * len(record["surface_values"])
+            if size >= _GROUP_CHARACTERS:
+                writer.write_table(pa.Table.from_pylist(group, schema))
+                group, size = [], 0
+        if group:
+            writer.write_table(pa.Table.from_pylist(group, schema))
