@@ -43,7 +43,7 @@ def _write_lines(file: IO[bytes] | gzip.GzipFile, records: Iterable[Record]) -> 
 
 
 def _write_gzip(file: IO[bytes], records: Iterable[Record]) -> None:
-    with gzip.GzipFile("", "wb", 4, file, mtime=0) as packed:
+    with gzip.GzipFile("", "wb", 2, file, mtime=0) as packed:
         _write_lines(packed, records)
 
 

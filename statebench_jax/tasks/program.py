@@ -42,7 +42,7 @@ class Program:
 
     @property
     def variables(self) -> Int[np.ndarray, " m"]:
-        return self.registers[self.registers != TMP]
+        return 1 + np.flatnonzero(np.bincount(self.target)[1:])
 
     @functools.cached_property
     def first_writes(self) -> Int[np.ndarray, " R"]:
@@ -61,7 +61,7 @@ class Program:
     def registers(self) -> Int[np.ndarray, " R"]:
         """The registers that it sets, in the order of an answer: variables, then TMP."""
         used = np.flatnonzero(np.bincount(self.target))
-        return np.roll(used, -1) if used[0] == TMP else used
+        return np.append(used[1:], TMP) if used[0] == TMP else used
 
 
 class Trace(NamedTuple):
@@ -85,6 +85,16 @@ def last_write(
     return np.where((found >= 0) & (program.target[writer] == register), writer, -1)
 
 
+def _writers(program: Program, source: Int[np.ndarray, " S"]) -> Int[np.ndarray, " S"]:
+    """`last_write` of one register for each statement, by one sort of all reads and writes."""
+    registers = np.column_stack([source, program.target]).ravel()
+    order = np.argsort(registers, kind="stable")
+    latest = np.empty_like(order)
+    latest[order] = order.take(np.maximum.accumulate((order & 1) * np.arange(len(order))))
+    write = latest[::2]
+    return np.where((write & 1 == 1) & (registers.take(write) == source), write >> 1, -1)
+
+
 def trace(program: Program) -> Trace:
     """Run a program.
 
@@ -94,14 +104,16 @@ def trace(program: Program) -> Trace:
     index = np.arange(len(program))
     literal = program.kind == Kind.LITERAL
     source = np.where(program.kind == Kind.COPY, program.argument, program.target)
-    read = parent = np.where(literal, index, last_write(program, source, index))
+    read = parent = np.where(literal, index, _writers(program, source))
     if (parent < 0).any():
         raise ValueError(f"statement {np.argmax(parent < 0) + 1} reads a register that is not set")
-    added = np.where(program.kind == Kind.INCREMENT, program.argument, 0).astype(np.int32)
-    depth = (~literal).astype(np.int32)
-    while not literal[parent].all():
-        added, depth, parent = added + added[parent], depth + depth[parent], parent[parent]
-    value = program.argument[parent] + added
+    # The depth is the upper half and the sum of increments the lower, so one pass adds both.
+    total = np.where(program.kind == Kind.INCREMENT, program.argument, 0) + (np.int64(1) << 32)
+    total[literal] = 0
+    while (step := total.take(parent)).any():
+        total, parent = total + step, parent.take(parent)
+    depth, added = total >> 32, total & (2**32 - 1)
+    value = program.argument.take(parent) + added
     # A row that was read may have more values than ours, but then it has no increments.
     return Trace(value % VALUES if added.any() else value, read, parent, depth)
 
