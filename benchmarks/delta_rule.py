@@ -2,6 +2,9 @@
 
 All run in float32 on the same inputs. A peer runs at each chunk size and keeps its best; ours run
 as a user gets them. Outputs and gradients must agree before anything is timed.
+
+The allocator is left as Python starts it, as in a program that imports the function. The peers'
+large temporaries cost them page faults there; --keep-memory takes that cost away.
 """
 
 import argparse
@@ -134,11 +137,12 @@ def measure(shape: Sequence[int], rounds: int) -> dict[str, dict[str, tuple[floa
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
-    rounds = parser.parse_args().rounds
-    timing.start("maxtext", "transformers", "torch")
+    parser.add_argument("--keep-memory", action="store_true")
+    flags = parser.parse_args()
+    timing.start("maxtext", "transformers", "torch", keep_memory=flags.keep_memory)
     ratios: dict[tuple[str, str], list[float]] = {(p, m): [] for p in PASSES for m in OURS}
     for shape in SHAPES:
-        for kind, times in measure(shape, rounds).items():
+        for kind, times in measure(shape, flags.rounds).items():
             peer = min(seconds for name, (seconds, _) in times.items() if name not in OURS)
             cells = []
             for name, (seconds, size) in times.items():

@@ -16,9 +16,10 @@ from statebench_jax.commands.allocator import keep_freed_memory
 Name = TypeVar("Name", bound=Hashable)
 
 
-def start(*packages: str) -> None:
-    """Set the allocator as the commands do, for the peers too, and say what this runs on."""
-    keep_freed_memory()
+def start(*packages: str, keep_memory: bool = True) -> None:
+    """Say what this runs on. `keep_memory` sets the allocator as our commands do, for peers too."""
+    if keep_memory:
+        keep_freed_memory()
     info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", info.read_text() if info.exists() else "")
     versions = ", ".join(f"{name} {metadata.version(name)}" for name in ("jax", *packages))

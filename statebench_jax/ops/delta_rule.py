@@ -35,13 +35,18 @@ def resolve_method(method: str = "auto", platform: str | None = None) -> str:
     return "chunked" if (platform or jax.default_backend()) == "cpu" else "associative"
 
 
-def choose_chunk_size(key_dim: int, method: str = "auto", platform: str | None = None) -> int:
-    """Work within a chunk grows with its size, and work between chunks with K over its size."""
+def choose_chunk_size(
+    key_dim: int, method: str = "auto", platform: str | None = None, sequences: int = 1
+) -> int:
+    """Work within a chunk grows with its size, and work between chunks with K over its size.
+
+    Each chunk has a fixed cost too, which many `sequences` (rows times heads) share.
+    """
     if (platform or jax.default_backend()) != "cpu":
         return 64
     if method == "associative" and key_dim > 32:
         return 64
-    return 16 if key_dim <= 16 else 32
+    return 16 if key_dim <= (32 if sequences >= 128 else 16) else 32
 
 
 def gated_delta_rule(
@@ -72,7 +77,7 @@ def gated_delta_rule(
         each chunk into an affine map and composes the maps with `jax.lax.associative_scan`.
         `tokamax` is that library's TPU kernel. `auto` is `chunked` on a CPU and
         `associative` elsewhere.
-      chunk_size: Tokens in a chunk. By default it follows the back end and K.
+      chunk_size: Tokens in a chunk. By default it follows the back end and the shape.
 
     Returns:
       The outputs, in the dtype of `v`, and the final state. The state and all arithmetic are
@@ -80,7 +85,7 @@ def gated_delta_rule(
     """
     _check_shapes(q, k, v, log_decay, beta, initial_state, segment_ids)
     if chunk_size is None:
-        chunk_size = choose_chunk_size(k.shape[-1], method)
+        chunk_size = choose_chunk_size(k.shape[-1], method, sequences=k.shape[0] * k.shape[2])
     elif chunk_size < 1:
         raise ValueError(f"chunk_size is {chunk_size}, but must be at least 1.")
     method = "recurrent" if method == "auto" and q.shape[1] == 1 else resolve_method(method)
