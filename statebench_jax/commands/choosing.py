@@ -6,7 +6,7 @@ from statebench_jax.commands.flags import Parser
 def add_flags(parser: Parser) -> None:
     parser.flag("--level", "LEVEL,…", "r-trivial, aperiodic, soluble or general-finite")
     parser.flag("--suite", "SUITE", "published or strict")
-    parser.flag("--format", "FORMAT,…", "a name from docs/formats.md, or a .toml file")
+    parser.flag("--format", "FORMAT,…", "a name from docs/tasks.md, or a .toml file")
     parser.flag("--variables", "N,…", "2 to 16; at least 5 in strict")
     parser.flag("--lengths", "N,…", "assignments in a program, as in 8,64000")
     parser.flag("--count", "N", "programs at each length")

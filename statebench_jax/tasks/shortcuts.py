@@ -1,4 +1,4 @@
-"""Ways to answer without tracking the state. `docs/suites.md` explains each."""
+"""Ways to answer without tracking the state. `docs/tasks.md` explains each."""
 
 from collections.abc import Iterator
 
