@@ -74,9 +74,7 @@ class Rows:
         turns = ((c, self.indices[c][n : n + 1]) for n in range(_SAMPLE_ROWS) for c in cells)
         shown = itertools.islice(((c, i) for c, some in turns for i in some), _SAMPLE_ROWS)
         blocks = [_readable(make_record(c, self.seed, i, self.tokenizer)) for c, i in shown]
-        return "\n\n".join(
-            [*blocks, f"{len(blocks)} of {len(self):,} rows. --out=FILE writes all."]
-        )
+        return "\n\n".join([*blocks, "This is a sample. --out=FILE writes the rows to a file."])
 
 
 def _start(tokenizer: Tokenizer | None) -> None:
