@@ -1,5 +1,6 @@
 """Tokens a second from one pipeline worker, against what the default run consumes."""
 
+import itertools
 import sys
 import time
 
@@ -9,12 +10,12 @@ from statebench_jax.data.packing import Packer
 from statebench_jax.data.pipeline import batches
 
 
-def supply(packer: Packer, steps: int = 6) -> float:
-    """Through grain and its queue. The first batch, which starts the worker, is left out."""
+def supply(packer: Packer, steps: int = 24) -> float:
+    """Through grain and its queue. Starting the worker and ending it are left out."""
     with batches(packer, 0, steps + 1) as stream:
         next(stream)
         began = time.perf_counter()
-        tokens = sum(batch.tokens.size for batch in stream)
+        tokens = sum(batch.tokens.size for batch in itertools.islice(stream, steps))
         return tokens / (time.perf_counter() - began)
 
 
