@@ -50,6 +50,6 @@ def gpt2():
     try:
         return load_tokenizer("openai-community/gpt2", Task())
     except sb.StateBenchError as error:
-        if os.environ.get("CI"):
+        if "could not be had from the hub" not in str(error):
             raise
         pytest.skip(f"gpt2's tokenizer is out of reach: {error}")

@@ -114,6 +114,11 @@ class HuggingFaceTokenizer:
             import tokenizers
         except ImportError:
             raise missing_extra("a Hugging Face tokenizer", "hf") from None
+        if not tokenizers.__version__.startswith("0."):
+            raise StateBenchError(
+                f"tokenizers {tokenizers.__version__} does not say which characters a token "
+                "covers. Run: pip install 'tokenizers<1'"
+            )
         self._definition = definition
         self._tokenizer = tokenizers.Tokenizer.from_str(definition)
         # Some files ask for these, and a cut prompt would lose its initial values.
