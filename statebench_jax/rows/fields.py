@@ -6,6 +6,7 @@ import json
 import math
 import re
 import typing
+import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -243,8 +244,10 @@ def _cell(given: Record, words: Format, program: Program, filler: int) -> Cell:
     if words.monoid:
         return Cell(least, WORD_PROBLEM, words, 1, 0.0, len(program))
     # Ai2's rows name a level and no suite.
-    suite = given.get("suite", "published" if "complexity" in given else "custom").lower()[:40]
-    share = given.get("filler_proportion", round(filler / (filler + len(program) + 1), 2))
+    suite = given.get("suite", "published" if "complexity" in given else "custom")
+    suite = unicodedata.normalize("NFKC", suite).lower().rstrip(".")[:40]
+    lines = filler + len(program) + 1 + bool(words.question)
+    share = given.get("filler_proportion", round(filler / lines, 2))
     kind = given.get("filler_distraction", "unlabelled").lower()
     if kind not in (*FILLER_KINDS, "unlabelled"):
         raise unknown("filler_distraction", kind[:40], FILLER_KINDS)

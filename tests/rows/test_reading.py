@@ -53,6 +53,8 @@ SAVED = {
     "strings.jsonl": lambda: lines(
         {k: str(v) if isinstance(v, int | float) else v for k, v in row.items()} for row in ROWS
     ),
+    "typed-suite.jsonl": lambda: lines(changed(suite=lambda _: "Ｐublished.")),
+    "no-share.jsonl": lambda: lines(changed(filler_proportion=lambda _: "n/a")),
     "extra.jsonl": lambda: lines(changed(notes=lambda _: {"by": [1, None]})),
     "nested.jsonl": lambda: lines({"prefix": row["prefix"], "metadata": row} for row in ROWS),
     "array.json": lambda: json.dumps(ROWS),
