@@ -1,6 +1,7 @@
 """What a person sees while a job runs: a progress bar on a terminal, and plain lines elsewhere."""
 
 import datetime
+import os
 import sys
 import time
 from collections.abc import Sequence
@@ -20,6 +21,14 @@ def set_quiet(quiet: bool) -> None:
 def say(text: str) -> None:
     if not _quiet:
         print(text, flush=True)
+
+
+def print_result(result: object) -> None:
+    """A reader that stops early, as `head` does, is no error."""
+    try:
+        print(result, flush=True)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes on exit
 
 
 def aligned(lines: Sequence[Sequence[str]], left: int = 0) -> list[str]:

@@ -4,6 +4,7 @@ import argparse
 
 import statebench_jax as sb
 from statebench_jax.commands.flags import Parser, refuse_overrides
+from statebench_jax.display import print_result
 from statebench_jax.errors import StateBenchError
 
 
@@ -19,6 +20,6 @@ def run(flags: argparse.Namespace, overrides: dict[str, str]) -> None:
     if not flags.rows:
         raise StateBenchError("audit needs rows, as in --rows=test.jsonl")
     found = sb.audit(**vars(flags))
-    print(found, flush=True)
+    print_result(found)
     if found.faults:
         raise StateBenchError(f"{len(found.faults):,} of {found.count:,} rows failed, as above.")

@@ -6,6 +6,7 @@ import signal
 import statebench_jax as sb
 from statebench_jax.commands import choosing
 from statebench_jax.commands.flags import Parser, refuse_overrides
+from statebench_jax.display import print_result
 from statebench_jax.errors import Interrupted
 
 
@@ -29,7 +30,7 @@ def run(flags: argparse.Namespace, overrides: dict[str, str]) -> None:
 
     before = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
-        print(sb.generate(**vars(flags)), flush=True)
+        print_result(sb.generate(**vars(flags)))
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)

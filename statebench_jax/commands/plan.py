@@ -5,6 +5,7 @@ import os
 
 import statebench_jax as sb
 from statebench_jax.commands.flags import Parser
+from statebench_jax.display import print_result
 from statebench_jax.errors import StateBenchError
 
 
@@ -26,6 +27,6 @@ def run(flags: argparse.Namespace, overrides: dict[str, str]) -> None:
     os.environ["JAX_PLATFORMS"], os.environ["TPU_SKIP_MDS_QUERY"] = "cpu", "1"
     config = sb.get_config(flags.config, overrides)
     found = sb.plan(config, flags.topology, compile=not flags.no_compile)
-    print(found, flush=True)
+    print_result(found)
     if found.lowering_error or not found.fits:
         raise StateBenchError("this job would not run as planned.")

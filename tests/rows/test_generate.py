@@ -84,6 +84,12 @@ def test_a_signal_leaves_no_file(tmp_path, number):
     assert (process.returncode, os.listdir(tmp_path)) == (128 + number, [])
 
 
+def test_a_reader_that_stops_early_is_no_error():
+    process = start("generate")
+    process.stdout.close()
+    assert process.wait() == 0
+
+
 def test_a_sample_is_short_and_both_verbs_run_without_jax(tmp_path):
     def run(*arguments):
         command = [sys.executable, "-X", "importtime", "-m", "statebench_jax", *arguments]
