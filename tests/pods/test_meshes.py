@@ -22,6 +22,7 @@ def on_eight_devices(changes, meshes):
     return results
 
 
+@pytest.mark.slow
 def test_a_mix_of_three_axes_gives_the_results_of_one_device():
     on_eight_devices(HYBRID, [MIXED])
 

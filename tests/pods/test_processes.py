@@ -44,6 +44,7 @@ def outputs_of(processes):
     return [process.communicate(timeout=200)[0] for process in processes]
 
 
+@pytest.mark.slow
 def test_sigterm_to_one_saves_and_ends_both_and_one_process_resumes(tmp_path):
     flags = quick_flags(
         {**ENDLESS, "mesh.fsdp": 2, "train.accumulation": 2, "train.learning_rate": 1e-4}

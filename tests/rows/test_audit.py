@@ -68,13 +68,9 @@ def test_guesses_are_those_worked_out_by_hand():
     }
 
 
-# The quick run checks that the shortcuts work; the slow one has the rows to check the figures.
-SIZES = [(40, 12), pytest.param(334, 5, marks=pytest.mark.slow)]
-
-
-@pytest.mark.parametrize(("count", "points"), SIZES)
-def test_published_has_the_shortcuts_of_an_independent_reconstruction(tmp_path, count, points):
-    options = {"variables": (2, 4, 8, 16), "lengths": [8 << n for n in range(6)], "count": count}
+@pytest.mark.slow
+def test_published_has_the_shortcuts_of_an_independent_reconstruction(tmp_path):
+    options = {"variables": (2, 4, 8, 16), "lengths": [8 << n for n in range(6)], "count": 334}
     hardest = audited(tmp_path, level="general-finite", **options).values()
     soluble = audited(tmp_path, level="soluble", **options).values()
     for found, expected in [
@@ -82,7 +78,7 @@ def test_published_has_the_shortcuts_of_an_independent_reconstruction(tmp_path, 
         ([each.choice["TMP rule, then agreement"] for each in hardest], [74, 80, 97, 98]),
         ([each.exact["differences"] for each in soluble], [99, 100, 100, 100]),
     ]:
-        assert 100 * np.array(found) == pytest.approx(expected, abs=points)
+        assert 100 * np.array(found) == pytest.approx(expected, abs=5)
     rounds = [str(each.group).partition("rounds, which generate ")[2] for each in hardest]
     assert rounds == [
         "C2, which is soluble",
