@@ -169,8 +169,9 @@ class Speller:
         lead[starts], trail[completions - 1], lead[completions] = _INSTRUCTION, _QUESTION, _NOTHING
         return np.ravel_multi_index((lead, trail, *bundle.lines), self._shape)
 
-    def _piece_of(self, code: int) -> tuple[str, list[Span]]:
-        return self._piece(*map(int, np.unravel_index(code, self._shape)))
+    def _pieces(self, codes: Int[np.ndarray, " L"]) -> list[tuple[str, list[Span]]]:
+        columns = (column.tolist() for column in np.unravel_index(codes, self._shape))
+        return list(map(self._piece, *columns))
 
     def _look_up(self, document: Document) -> Encoded:
         entries, ends = self._entries(self._codes(Bundle.of(document)))
@@ -185,7 +186,7 @@ class Speller:
         if len(self._known) > _MOST_LINES:
             self._clear()
         new = np.unique(codes[self._known[np.searchsorted(self._known, codes)] != codes])
-        entries = [self._mark(*self._piece_of(code))[0] for code in new.tolist()]
+        entries = [self._mark(*piece)[0] for piece in self._pieces(new)]
         lengths = np.array(list(map(len, entries)))
         places = np.column_stack([len(self._pool) + np.cumsum(lengths) - lengths, lengths])
         at = np.searchsorted(self._known, new)
@@ -209,11 +210,10 @@ class Speller:
 
     def _tokenize(self, document: Document) -> Encoded:
         codes = self._codes(Bundle.of(document))
-        pieces: list[tuple[str, list[Span]]] = []
-        if document.text is not None:
-            codes, pieces = codes[-document.answers :], [(document.text + "\n", [])]
-        columns = (column.tolist() for column in np.unravel_index(codes, self._shape))
-        pieces += map(self._piece, *columns)
+        if document.text is None:
+            pieces = self._pieces(codes)
+        else:
+            pieces = [(document.text + "\n", []), *self._pieces(codes[-document.answers :])]
         spans, ends = [], [0]
         for text, local in pieces:
             spans += [(ends[-1] + start, ends[-1] + stop) for start, stop in local]

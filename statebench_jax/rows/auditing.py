@@ -29,7 +29,7 @@ class Tally:
     """`choice` and `exact` hold each shortcut's share of right answers, and that of "chance"."""
 
     def __init__(self) -> None:
-        self.count, self.with_choices, self._undecided = 0, 0, 0
+        self.count, self._undecided = 0, 0
         self.lengths: set[int] = set()
         self.group = SwapGroup()
         self._choice: dict[str, float] = collections.defaultdict(float)
@@ -41,7 +41,7 @@ class Tally:
         wins = dict(self._choice)
         if wins:
             wins["commonest position"] = max(self._places.values())
-        return {name: total / self.with_choices for name, total in wins.items()}
+        return {name: total / self._places.total() for name, total in wins.items()}
 
     @property
     def exact(self) -> dict[str, float]:
@@ -70,7 +70,6 @@ class Tally:
             self._exact[name] += bool((guess == document.answer).all())
         if correct is None:
             return
-        self.with_choices += 1
         self._places[correct] += 1
         alike = shortcuts.agreement(choices)
         fits = shortcuts.fits_scratch(program, queried, choices)

@@ -60,7 +60,6 @@ class Row(NamedTuple):
     cell: Cell
     example: Example  # its document has the prefix as text, and no lines of filler
     filler_before: Int[np.ndarray, " F"]
-    fields: Record  # as they came, those that we do not know included
 
 
 def known_formats(format: Any, monoid: Any, more: Sequence[Format] = ()) -> list[Format]:
@@ -200,7 +199,7 @@ def _to_row(raw: Raw, formats: Sequence[Format]) -> Row:
     example = Example(
         document, choices, right[0] if right else None, given.get("example_id", raw.where)
     )
-    return Row(_cell(given, base, program, len(filler_before)), example, filler_before, raw.fields)
+    return Row(_cell(given, base, program, len(filler_before)), example, filler_before)
 
 
 def _choices(

@@ -11,13 +11,21 @@ from statebench_jax.tasks.documents import Bundle, Document, compose
 from statebench_jax.tasks.formats import FILLER_KINDS, Format
 from statebench_jax.tasks.levels import to_level
 from statebench_jax.tasks.monoids import Monoid
-from statebench_jax.tasks.program import TMP, Kind, Program, last_write, trace
+from statebench_jax.tasks.program import (
+    PRODUCT,
+    TMP,
+    Kind,
+    Program,
+    as_word,
+    final_state,
+    last_write,
+    trace,
+)
 from statebench_jax.tasks.sampler import sample_published
 from statebench_jax.tasks.strict import sample_strict
 
 # Training and test rows come from different streams even when their seeds are equal.
 _TRAINING_STREAM, _TEST_STREAM, _WORDING_STREAM = range(3)
-PRODUCT = 1  # the register of a word problem
 
 
 class Example(NamedTuple):
@@ -74,7 +82,7 @@ def answer_to(
     """The final value of each queried register, or a word's product."""
     if text_format.monoid:
         return text_format.monoid.products(program.argument)[-1:]
-    return trace(program).value[last_write(program, queried, len(program))]
+    return final_state(program, queried)
 
 
 def _pose_published(rng: np.random.Generator, cell: Cell) -> _Posed:
@@ -89,11 +97,6 @@ def _pose_strict(rng: np.random.Generator, cell: Cell) -> _Posed:
         answer = answer_to(program, drawn.queried, cell.format)
         if can_rearrange(answer[drawn.lasting].tolist()):
             return _Posed(program, drawn.queried, *draw_rearrangements(rng, answer, drawn.lasting))
-
-
-def as_word(factors: Int[np.ndarray, " n"]) -> Program:
-    kind, target = np.full(len(factors), Kind.LITERAL), np.full(len(factors), PRODUCT)
-    return Program(kind.astype(np.int8), target.astype(np.int16), factors.astype(np.int16))
 
 
 def _pose_word(rng: np.random.Generator, monoid: Monoid, length: int) -> _Posed:

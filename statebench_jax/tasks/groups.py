@@ -20,7 +20,7 @@ class SwapGroup:
         self._rounds: set[tuple[int, ...]] | None = set()  # None once a program has no rounds
 
     def add(self, program: Program) -> None:
-        at, variables = swaps(program), np.sort(program.variables)
+        at, variables = swaps(program), program.variables
         size = len(variables)
         pairs = np.searchsorted(variables, [program.target[at + 1], program.target[at + 2]]).T
         for code in np.unique(pairs @ [size, 1]).tolist():

@@ -12,7 +12,7 @@ from jaxtyping import Int
 
 from statebench_jax.errors import StateBenchError
 from statebench_jax.tasks.formats import Format
-from statebench_jax.tasks.program import MAX_VARIABLES, VALUES, Kind, Program
+from statebench_jax.tasks.program import MAX_VARIABLES, PRODUCT, VALUES, Kind, Program, as_word
 
 MAX_WORDS = 10_000  # names, or values, in one row
 _MAX_STATEMENT = 1000  # characters
@@ -231,8 +231,7 @@ def _check_runs(program: Program, text_format: Format) -> None:
 
 def _parse_word(text_format: Format, prefix: str) -> Parsed:
     factors = _elements(text_format, _plain(prefix).removeprefix(text_format.instruction).split())
-    kind, target = np.full(len(factors), Kind.LITERAL), np.ones_like(factors)
-    return Parsed(Program(kind, target, factors), text_format, np.zeros(0, int))
+    return Parsed(as_word(factors), text_format, np.zeros(0, int))
 
 
 def _elements(text_format: Format, words: Sequence[str]) -> Int[np.ndarray, " n"]:
@@ -251,7 +250,7 @@ def parse_completion(
     """The registers that are asserted, their values, and the format with any words that are new."""
     if text_format.monoid:
         text = completion.strip().removeprefix("=").removesuffix(";").strip()
-        return np.ones(1, int), _elements(text_format, [text]), text_format
+        return np.array([PRODUCT]), _elements(text_format, [text]), text_format
     reader, lines = _Reader(text_format, names), []
     for piece in _pieces(completion, text_format.terminator) or [""]:
         if not (found := reader.match(piece, assertion=True)):

@@ -10,6 +10,7 @@ from jaxtyping import Int
 
 VALUES = 100
 TMP = 0  # the scratch register; variables are the registers from 1
+PRODUCT = 1  # the register of a word problem
 MAX_VARIABLES = 16  # with names of their own
 NUMBERED = 1000  # the registers after those, whose names are spelled from three digits
 
@@ -118,9 +119,17 @@ def trace(program: Program) -> Trace:
     return Trace(value % VALUES if added.any() else value, read, parent, depth)
 
 
-def final_state(program: Program) -> Int[np.ndarray, " R"]:
-    """The last value of each of `program.registers`."""
-    return trace(program).value[last_write(program, program.registers, len(program))]
+def final_state(
+    program: Program, registers: Int[np.ndarray, " R"] | None = None
+) -> Int[np.ndarray, " R"]:
+    """The last value of each of `registers`; by default, of `program.registers`."""
+    registers = program.registers if registers is None else registers
+    return trace(program).value[last_write(program, registers, len(program))]
+
+
+def as_word(factors: Int[np.ndarray, " n"]) -> Program:
+    kind, target = np.full(len(factors), Kind.LITERAL), np.full(len(factors), PRODUCT)
+    return Program(kind.astype(np.int8), target.astype(np.int16), factors.astype(np.int16))
 
 
 def initial_values(program: Program) -> Int[np.ndarray, " registers"]:

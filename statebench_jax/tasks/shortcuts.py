@@ -10,6 +10,7 @@ from statebench_jax.tasks.program import (
     VALUES,
     Kind,
     Program,
+    final_state,
     initial_values,
     last_write,
     trace,
@@ -70,8 +71,7 @@ def _run(program: Program, kept: Bool[np.ndarray, " S"], queried: Int[np.ndarray
     """Run some statements, and those that first set each register."""
     kept = kept.copy()
     kept[program.first_writes] = True
-    part = program[kept]
-    return trace(part).value[last_write(part, queried, len(part))]
+    return final_state(program[kept], queried)
 
 
 def _from_differences(program: Program, queried: Int[np.ndarray, " R"], swaps: int) -> Guess:
