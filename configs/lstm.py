@@ -4,13 +4,8 @@ from pathlib import Path
 
 from ml_collections import ConfigDict
 
-import statebench_jax as sb
-
-LSTM = f"{Path(__file__).parent / 'mixers' / 'lstm.py'}:LSTM"
+from statebench_jax.config import mixer_config
 
 
 def get_config(size: str = "tiny") -> ConfigDict:
-    config = sb.get_config(f"gdn:{size}")
-    config.name = "lstm"
-    config.model.layers = (LSTM,) * len(config.model.layers)
-    return config
+    return mixer_config(f"{Path(__file__).parent}/mixers/lstm.py:LSTM", size, name="lstm")

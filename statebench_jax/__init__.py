@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from statebench_jax.runs import evaluate as evaluate
     from statebench_jax.runs import load as load
     from statebench_jax.studies.planning import plan as plan
+    from statebench_jax.studies.sweeping import sweep as sweep
 
 __version__ = "0.1.0"
 
@@ -39,6 +40,7 @@ _HOMES = {
     "load": "runs",
     "mixer_from_step": "models.mixer",
     "plan": "studies.planning",
+    "sweep": "studies.sweeping",
 }
 _MODULES = ("config", "errors", "ops", "tasks", "train")
 __all__ = list(_HOMES)

@@ -15,14 +15,23 @@ from statebench_jax.data.tokenizers import Tokenizer, load_tokenizer, read_token
 from statebench_jax.display import say
 from statebench_jax.errors import warn
 from statebench_jax.models.check import check_mixer
-from statebench_jax.models.plugins import build_model, resolve_layers
+from statebench_jax.models.plugins import Plugin, build_model, resolve_layers
 from statebench_jax.runs import Folder, Run, weights_from
 from statebench_jax.storage import lock, paths
-from statebench_jax.storage.folder import DERIVED_KEYS, RunFolder, RunRecord, with_derived
+from statebench_jax.storage.folder import RunFolder, RunRecord, with_derived
 from statebench_jax.tasks import Cell
 from statebench_jax.training import checkpoints
 from statebench_jax.training.loop import train
 from statebench_jax.training.step import Trainer, TrainState
+
+
+def settings_of(config: ConfigDict | str) -> tuple[Settings, dict[str, Plugin]]:
+    """A config's checked settings, and the plug-ins that it names."""
+    values = flatten(get_config(config) if isinstance(config, str) else config)
+    names, plugins = resolve_layers(values.get("model.layers", Settings().model.layers))
+    settings = with_task_files(replace(Settings(), {**values, "model.layers": names}))
+    task_kinds(settings.task)  # which refuses a mix that cannot be posed
+    return settings, plugins
 
 
 def fit(config: ConfigDict | str, workdir: Folder | None = None) -> Run:
@@ -30,18 +39,14 @@ def fit(config: ConfigDict | str, workdir: Folder | None = None) -> Run:
 
     Without `workdir`, the folder is under `runs/` and is named from the config.
     """
-    values = flatten(get_config(config) if isinstance(config, str) else config)
-    names, plugins = resolve_layers(values.get("model.layers", Settings().model.layers))
-    settings = with_task_files(replace(Settings(), {**values, "model.layers": names}))
-    task_kinds(settings.task)  # which refuses a mix that cannot be posed
+    settings, plugins = settings_of(config)
     mesh = sharding.make_mesh(settings.mesh)
     hosts.check_same("settings", dataclasses.replace(settings, compile_cache=""))
     sharding.check_batch(settings, mesh)
     compile_cache.enable(settings.compile_cache)
 
     # All that can be refused is refused before the folder is touched.
-    derived = tuple(key for key in DERIVED_KEYS if not flatten(settings)[key])
-    wanted = RunRecord(settings, {name: p.record() for name, p in plugins.items()}, derived)
+    wanted = RunRecord.of(settings, plugins)
     if workdir is None:
         workdir = hosts.on_leader(lambda: os.fspath(RunFolder.default(wanted).path))
     folder = RunFolder(workdir)

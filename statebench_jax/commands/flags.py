@@ -30,6 +30,15 @@ class Parser(argparse.ArgumentParser):
         self._flags.append(name)
         self.add_argument(name, action="store_true", help=text)
 
+    def repeated(self, name: str, metavar: str, text: str) -> None:
+        self._flags.append(name)
+        self.add_argument(name, metavar=metavar, help=text, action="append", default=[])
+
+    def positional(self, name: str, metavar: str, text: str) -> None:
+        """Any number of arguments. The command says what is wrong with their number."""
+        self.usage = f"%(prog)s {metavar} [flags]"
+        self.add_argument(name, metavar=metavar, help=text, nargs="*")
+
     def error(self, message: str) -> NoReturn:
         raise StateBenchError(f"{message}. See --help.")
 
@@ -46,7 +55,7 @@ class Parser(argparse.ArgumentParser):
                 raise StateBenchError(f"{argument} needs a value, as in {argument}=VALUE.")
             overrides[key] = value if equals else queue.pop(0)
 
-        flags, left = self.parse_known_args(others)
+        flags, left = self.parse_known_intermixed_args(others)
         if left:
             from statebench_jax.config import FIELDS
 

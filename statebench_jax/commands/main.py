@@ -18,6 +18,9 @@ VERBS = {
     "evaluate": "Score a trained run on generated programs, or on a file of rows.",
     "generate": "Write benchmark rows to a file, or print a sample.",
     "audit": "Re-execute a file of rows, and score shortcuts on it.",
+    "sweep": "Train and evaluate a grid of configs, levels and seeds. Run it again to resume.",
+    "report": "Compare runs in one page, with PDF figures and CSV and LaTeX tables.",
+    "inspect": "Plot a model's gates along a program, and where its answer first goes wrong.",
     "plan": "Find a mesh, memory and FLOPs for a config on hardware that is not here.",
 }
 

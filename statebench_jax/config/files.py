@@ -14,12 +14,22 @@ from statebench_jax.errors import StateBenchError, unknown
 from statebench_jax.user_code import import_file, reporting_errors
 
 
-def shipped_configs() -> dict[str, Path]:
-    """The config files that come with the package, by name."""
+def shipped_folder() -> Path:
     package = Path(__file__).resolve().parents[1]
     in_wheel, in_checkout = package / "shipped_configs", package.parent / "configs"
-    folder = in_wheel if in_wheel.is_dir() else in_checkout
-    return {path.stem: path for path in sorted(folder.glob("*.py"))}
+    return in_wheel if in_wheel.is_dir() else in_checkout
+
+
+def shipped_configs() -> dict[str, Path]:
+    """The config files that come with the package, by name."""
+    return {path.stem: path for path in sorted(shipped_folder().glob("*.py"))}
+
+
+def split_size(name: str | os.PathLike[str]) -> tuple[str, str | None]:
+    """`FILE[:SIZE]` as its two parts."""
+    parts = re.fullmatch(r"(.*?)(?::([^:/\\]*))?", os.fspath(name), re.DOTALL)
+    assert parts is not None  # both groups may be empty
+    return parts[1], parts[2]
 
 
 def _find(name: str) -> Path:
@@ -43,9 +53,8 @@ def get_config(
 
     Change it by assignment (`config.train.steps = 100`), or with `overrides`, by dotted key.
     """
-    parts = re.fullmatch(r"(.*?)(?::([^:/\\]*))?", os.fspath(name), re.DOTALL)
-    assert parts is not None  # both groups may be empty
-    path, size = _find(parts[1]), parts[2]
+    file, size = split_size(name)
+    path = _find(file)
     build = getattr(import_file(path), "get_config", None)
     if not callable(build):
         raise StateBenchError(f"{path} defines no get_config(size). See docs/configs.md.")
@@ -58,7 +67,19 @@ def get_config(
             f"get_config() in {path} returned {type(config).__name__}. Return the ConfigDict "
             "that statebench_jax.config.base_config(size) makes."
         )
-    for key, value in (overrides or {}).items():
+    return with_overrides(config, overrides or {})
+
+
+def mixer_config(mixer: str | type, size: str = "tiny", name: str | None = None) -> ConfigDict:
+    """The config `gdn`, with a plug-in (`FILE.py:NAME`, or a class) in place of each GDN."""
+    config = get_config(f"gdn:{size}")
+    config.name = name or (mixer.rpartition(":")[2] if isinstance(mixer, str) else mixer.__name__)
+    config.model.layers = (mixer,) * len(config.model.layers)
+    return config
+
+
+def with_overrides(config: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
+    for key, value in overrides.items():
         _assign(config, key, value if key == "model.layers" else coerce(key, value))
     return config
 

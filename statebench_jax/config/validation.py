@@ -8,12 +8,14 @@ import operator
 import types
 import typing
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from statebench_jax.config.schema import FIELDS, Settings
 from statebench_jax.errors import StateBenchError, unknown
 from statebench_jax.tasks import FILLER_KINDS, SUITES, level_name
 from statebench_jax.tasks.format_files import format_name
+
+Number = TypeVar("Number", int, float)
 
 _NAMES = {"suite": SUITES, "filler_kind": tuple(FILLER_KINDS)}
 _MAY_BE_EMPTY = ("eval.lengths", "task.files")
@@ -74,12 +76,17 @@ def _scalar(name: str, field: dataclasses.Field[Any], kind: Any, value: Any) -> 
         if not isinstance(text, str) or not (text or field.default == ""):
             raise StateBenchError(f"{name} is {value!r}, but must be a name.")
         return _name(field.name, text)
+    return bounded(name, value, kind, field.metadata.get("low"), field.metadata.get("high"))
 
+
+def bounded(
+    name: str, value: Any, kind: type[Number], low: float | None, high: float | None
+) -> Number:
+    """`value`, or its text, as a number from `low` to `high`."""
     number = _number(value)
     if number is None or (kind is int and number != int(number)):
         wanted = "a whole number" if kind is int else "a finite number"
         raise StateBenchError(f"{name} is '{value}', but must be {wanted}.")
-    low, high = field.metadata.get("low"), field.metadata.get("high")
     if low is not None and number < low:
         raise StateBenchError(f"{name} is {value}, but must be at least {low:,}.")
     if high is not None and number > high:

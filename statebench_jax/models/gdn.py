@@ -4,14 +4,13 @@ import functools
 from typing import Any, ClassVar, NamedTuple
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int
 
 from statebench_jax import ops, sharding
 from statebench_jax.config.schema import Model
-from statebench_jax.models.layers import RMSNorm, linear, weight_init
+from statebench_jax.models.gates import decay_gate
+from statebench_jax.models.layers import RMSNorm, linear, unit, weight_init
 from statebench_jax.models.mixer import Mixer
 from statebench_jax.ops import split
 
@@ -20,10 +19,6 @@ class GdnState(NamedTuple):
     memory: Float[Array, "B H K V"]
     taps: tuple[Float[Array, "B W-1 _"], ...]  # the convolutions' last inputs, for q, k and v
     segment_id: Int[Array, " B"]
-
-
-def _unit(x: Float[Array, "... K"]) -> Float[Array, "... K"]:
-    return x * jax.lax.rsqrt(jnp.sum(x * x, axis=-1, keepdims=True) + 1e-6)
 
 
 def _mix(
@@ -45,8 +40,8 @@ def _mix(
     ]
     q, k, v = (nn.silu(out).reshape(*beta.shape, -1) for out, _ in convolved)
     out, memory = split.delta_rule(
-        _unit(q) * config.gdn_key_dim**-0.5,
-        _unit(k),
+        unit(q) * config.gdn_key_dim**-0.5,
+        unit(k),
         v,
         # A document may start with this call, which the rule cannot see from its ids.
         jnp.where(starts[..., None], -jnp.inf, log_decay),
@@ -92,8 +87,8 @@ class GatedDeltaNet(Mixer):
         kernels = [self.param(f"{n}_conv", init, (config.conv_width, w)) for n, w in widths.items()]
         inputs = [project(name, width) for name, width in widths.items()]
         beta = nn.sigmoid(project("b", heads)) * (2 if config.negative_eigenvalues else 1)
-        rate = jnp.exp(self.param("A_log", self._init_a_log))
-        step = nn.softplus(project("a", heads) + self.param("dt_bias", self._init_dt_bias))
+        log_decay, _ = decay_gate(self, project("a", heads))
+        self.show_gates(log_decay, beta)
 
         layout = sharding.Layout(batch=x.shape[0], tokens=x.shape[1], heads=heads)
         by_token, marks, carried = "batch tokens heads", "batch tokens", self.state_axes[:2]
@@ -103,21 +98,10 @@ class GatedDeltaNet(Mixer):
             (by_token, *carried),
         )
         out, memory, taps = mix(
-            inputs, kernels, -rate * step, beta, segment_ids != 0, starts, state.memory, state.taps
+            inputs, kernels, log_decay, beta, segment_ids != 0, starts, state.memory, state.taps
         )
 
         out = RMSNorm(1e-5, name="out_norm")(out).reshape(*x.shape[:2], -1)
         out = out * nn.silu(project("gate", out.shape[-1]))
         y = linear(config, config.width, ("heads", "embed"), "out")(out)
         return y, GdnState(memory, taps, ops.last_segment_id(segment_ids, state.segment_id))
-
-    def _init_a_log(self, key: PRNGKeyArray) -> Float[Array, " H"]:
-        shape = (self.config.gdn_heads,)
-        if self.config.slow_decay:
-            return jnp.zeros(shape, jnp.float32)
-        return jnp.log(jax.random.uniform(key, shape, jnp.float32, 1e-6, 16))
-
-    def _init_dt_bias(self, key: PRNGKeyArray) -> Float[Array, " H"]:
-        low, high = np.log([0.001, 0.02 if self.config.slow_decay else 0.1])
-        step = jnp.exp(jax.random.uniform(key, (self.config.gdn_heads,), jnp.float32, low, high))
-        return jnp.log(jnp.expm1(step))  # the inverse of softplus

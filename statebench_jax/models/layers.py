@@ -36,6 +36,10 @@ def take_places(x: Array, places: Int[Array, "B Q"] | None) -> Array:
     return jnp.take_along_axis(x, jnp.expand_dims(places, range(2, x.ndim)), axis=1, mode="clip")
 
 
+def unit(x: Float[Array, "... K"]) -> Float[Array, "... K"]:
+    return x * jax.lax.rsqrt(jnp.sum(x * x, axis=-1, keepdims=True) + 1e-6)
+
+
 class RMSNorm(nn.Module):
     epsilon: float = 1e-6
 

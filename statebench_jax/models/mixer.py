@@ -42,6 +42,11 @@ class Mixer(nn.Module):
             f"{type(self).__name__} must define init_state(batch, max_tokens)"
         )
 
+    @nn.nowrap
+    def show_gates(self, log_decay: Float[Array, "B T H"], beta: Float[Array, "B T H"]) -> None:
+        """Offer log α and β to `inspect`, which plots them. Elsewhere it does nothing."""
+        self.sow("intermediates", "gates", (log_decay, beta))
+
     def __call__(
         self, x: Float[Array, "B T D"], state: State, segment_ids: Int[Array, "B T"]
     ) -> tuple[Float[Array, "B T D"], State]:

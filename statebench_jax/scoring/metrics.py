@@ -9,6 +9,7 @@ from statebench_jax.storage.files import Record
 from statebench_jax.storage.results import CELL
 
 METRICS = ("exact", "per_variable", "choice")
+REACHED = 0.9
 _Z = statistics.NormalDist().inv_cdf(0.975)
 
 
@@ -18,6 +19,13 @@ def wilson(share: float, count: int) -> tuple[float, float]:
     centre = (share + spread / 2) / (1 + spread)
     half = math.sqrt(spread * share * (1 - share) + spread**2 / 4) / (1 + spread)
     return max(0.0, centre - half), min(1.0, centre + half)
+
+
+def reach(curve: Iterable[tuple[int, float]]) -> int:
+    """The longest tested length up to which `exact` stays at 0.9 or more; 0 if it never is."""
+    points = sorted(curve)
+    failing = min((length for length, exact in points if exact < REACHED - 1e-9), default=math.inf)
+    return max((length for length, _ in points if length < failing), default=0)
 
 
 def mark(

@@ -6,9 +6,9 @@ import hashlib
 import json
 import os
 import platform
-import re
 from collections.abc import Mapping
 from importlib import metadata
+from typing import Any
 
 from etils import epath
 
@@ -48,6 +48,22 @@ class RunRecord:
     derived: tuple[str, ...] = ()
     extensions: tuple[files.Record, ...] = ()
 
+    @classmethod
+    def of(cls, settings: Settings, plugins: Mapping[str, Any]) -> "RunRecord":
+        """A new run's. Each of `plugins` has a `record()`."""
+        derived = tuple(key for key in DERIVED_KEYS if not flatten(settings)[key])
+        return cls(settings, {name: plugin.record() for name, plugin in plugins.items()}, derived)
+
+    def folder_name(self, whole: bool = False) -> str:
+        """The same for every run that could continue this one. If `whole`, for equal steps only."""
+        settings, values = self.settings, distinctive_values(self.settings)
+        name = f"{settings.name[:60]}-{task_label(settings.task)[:60]}"
+        if whole:
+            name, values["train.steps"] = f"{name}-seed{settings.seed}", settings.train.steps
+        code = {name: without_comments(p["source"]) for name, p in self.plugins.items()}
+        digest = hashlib.sha256(json.dumps([values, code], sort_keys=True).encode()).hexdigest()
+        return f"{paths.safe_name(name)}-{digest[:8]}"
+
 
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str]):
@@ -59,11 +75,7 @@ class RunFolder:
     @classmethod
     def default(cls, wanted: RunRecord) -> "RunFolder":
         """A folder under `runs/`, named so that only a run that could continue finds it again."""
-        settings, values = wanted.settings, distinctive_values(wanted.settings)
-        code = {name: without_comments(p["source"]) for name, p in wanted.plugins.items()}
-        digest = hashlib.sha256(json.dumps([values, code], sort_keys=True).encode()).hexdigest()
-        name = re.sub(r"[^\w+-]+", "_", f"{settings.name[:60]}-{task_label(settings.task)[:60]}")
-        folder = cls(epath.Path("runs") / f"{name}-{digest[:8]}")
+        settings, folder = wanted.settings, cls(epath.Path("runs") / wanted.folder_name())
         if folder.config.exists() and folder.read().settings.train.steps > settings.train.steps:
             return cls(f"{folder.path}-{settings.train.steps}steps")
         return folder

@@ -40,6 +40,11 @@ def _bucket_path(text: str) -> epath.Path:
     return epath.Path(text)
 
 
+def safe_name(text: str) -> str:
+    """`text`, as part of a file's name."""
+    return re.sub(r"[^\w+-]+", "_", text)
+
+
 def is_remote(path: epath.Path) -> bool:
     return os.fspath(path).startswith("gs://")
 

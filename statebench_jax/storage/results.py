@@ -1,15 +1,17 @@
 """Result files: `examples.jsonl`, and the table and plot that are made from it."""
 
 import csv
+import dataclasses
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from etils import epath
 
 from statebench_jax.storage import files, lock, paths
 from statebench_jax.storage.files import Record
+from statebench_jax.tasks import Cell
 
-TABLE, PLOT = "results.csv", "extrapolation.png"
+EXAMPLES, TABLE, PLOT = "examples.jsonl", "results.csv", "extrapolation.png"
 
 ARITHMETIC = ("dtype", "precision", "method")
 # All that can change a score, but for the weights: what rows, and what arithmetic.
@@ -23,6 +25,17 @@ def _key(example: Record) -> tuple[object, ...]:
     return tuple(example[name] for name in (*CELL, "index"))
 
 
+def read_examples(folder: epath.Path) -> list[Record]:
+    return files.read_lines(folder / EXAMPLES, _REQUIRED)
+
+
+def covers(examples: Sequence[Record], rows: Mapping[Cell, Sequence[int]], seed: int) -> bool:
+    """Whether all these generated rows are among the examples."""
+    names = [field.name for field in dataclasses.fields(Cell)]
+    found = {(*(e[name] for name in names), e["index"]) for e in examples if e["seed"] == seed}
+    return all((*cell.record().values(), i) in found for cell in rows for i in rows[cell])
+
+
 def _as_text(value: object) -> object:
     """A spreadsheet would run a name that starts like a formula."""
     return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
@@ -32,10 +45,10 @@ class ResultFiles:
     """The scores of one set of weights. Those of any other are moved to `superseded/`."""
 
     def __init__(self, folder: epath.Path, weights: str):
-        self.examples_path = folder / "examples.jsonl"
+        self.examples_path = folder / EXAMPLES
         self.table_path = folder / TABLE
         self.plot_path = folder / PLOT
-        stored = files.read_lines(self.examples_path, _REQUIRED)
+        stored = read_examples(folder)
         others = [example for example in stored if example["weights"] != weights]
         foreign = not self.examples_path.exists() and self.table_path.exists()
         self.superseded: epath.Path | None = None

@@ -12,14 +12,15 @@ import jax
 from ml_collections import ConfigDict
 
 from statebench_jax import sharding
-from statebench_jax.config import Settings, flatten, get_config, replace, schema
-from statebench_jax.config.selection import choose_rows, with_task_files
+from statebench_jax.config import Settings, flatten, replace, schema
+from statebench_jax.config.selection import choose_rows
 from statebench_jax.data.encoding import Encoder
 from statebench_jax.data.packing import count_places, derive_sizes
 from statebench_jax.data.tokenizers import load_tokenizer
 from statebench_jax.display import say
 from statebench_jax.errors import StateBenchError, describe
-from statebench_jax.models.plugins import build_model, resolve_layers
+from statebench_jax.fitting import settings_of
+from statebench_jax.models.plugins import build_model
 from statebench_jax.models.stack import Stack
 from statebench_jax.scoring.streaming import Streamer
 from statebench_jax.studies import costs
@@ -111,9 +112,8 @@ def plan(config: ConfigDict | str, topology: str, *, compile: bool = True) -> Pl
     also compiled, which takes minutes at the `paper` size.
     """
     target = get_topology(topology)
-    values = flatten(get_config(config) if isinstance(config, str) else config)
-    names, plugins = resolve_layers(values.get("model.layers", Settings().model.layers))
-    settings, places, longest = _sized(replace(Settings(), {**values, "model.layers": names}))
+    settings, plugins = settings_of(config)
+    settings, places, longest = _sized(settings)
 
     best: tuple[Plan, _Job] | None = None
     for candidate in _candidates(settings, target.chips):
@@ -135,7 +135,7 @@ def plan(config: ConfigDict | str, topology: str, *, compile: bool = True) -> Pl
 
 def _sized(settings: Settings) -> tuple[Settings, int, int]:
     """Settings with their sizes derived, the places of a row, and the longest test's tokens."""
-    settings, data = with_task_files(settings), settings.data
+    data = settings.data
     # A tokenizer is downloaded only if the config leaves a size to be worked out from it.
     known = data.row_length and settings.model.vocab_size and data.loss_on == "all"
     name = "compact" if known else data.tokenizer

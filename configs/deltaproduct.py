@@ -1,0 +1,13 @@
+"""The stack of `gdn.py`, with the plug-in of `mixers/deltaproduct.py` in place of each GDN."""
+
+from pathlib import Path
+
+from ml_collections import ConfigDict
+
+from statebench_jax.config import mixer_config
+
+
+def get_config(size: str = "tiny") -> ConfigDict:
+    return mixer_config(
+        f"{Path(__file__).parent}/mixers/deltaproduct.py:DeltaProduct", size, name="deltaproduct"
+    )
