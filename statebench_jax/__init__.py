@@ -14,14 +14,17 @@ if TYPE_CHECKING:
     from statebench_jax.config import get_config as get_config
     from statebench_jax.errors import StateBenchError as StateBenchError
     from statebench_jax.fitting import fit as fit
+    from statebench_jax.llm.programs import evaluate_models as evaluate_models
     from statebench_jax.models.check import check_mixer as check_mixer
     from statebench_jax.models.mixer import Mixer as Mixer
     from statebench_jax.models.mixer import mixer_from_step as mixer_from_step
+    from statebench_jax.reports.page import report as report
     from statebench_jax.rows.auditing import audit as audit
     from statebench_jax.rows.generating import generate as generate
     from statebench_jax.runs import Run as Run
     from statebench_jax.runs import evaluate as evaluate
     from statebench_jax.runs import load as load
+    from statebench_jax.studies.inspecting import inspect as inspect
     from statebench_jax.studies.planning import plan as plan
     from statebench_jax.studies.sweeping import sweep as sweep
 
@@ -34,12 +37,15 @@ _HOMES = {
     "audit": "rows.auditing",
     "check_mixer": "models.check",
     "evaluate": "runs",
+    "evaluate_models": "llm.programs",
     "fit": "fitting",
     "generate": "rows.generating",
     "get_config": "config",
+    "inspect": "studies.inspecting",
     "load": "runs",
     "mixer_from_step": "models.mixer",
     "plan": "studies.planning",
+    "report": "reports.page",
     "sweep": "studies.sweeping",
 }
 _MODULES = ("config", "errors", "ops", "tasks", "train")

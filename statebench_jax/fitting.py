@@ -8,12 +8,14 @@ from ml_collections import ConfigDict
 
 from statebench_jax import compile_cache, hosts, sharding
 from statebench_jax.config import Settings, flatten, get_config, replace
+from statebench_jax.config.schema import ATTENTION_LAYERS
 from statebench_jax.config.selection import task_kinds, with_task_files
 from statebench_jax.data.encoding import Encoder
 from statebench_jax.data.packing import Packer, derive_sizes
 from statebench_jax.data.tokenizers import Tokenizer, load_tokenizer, read_tokenizer
 from statebench_jax.display import say
 from statebench_jax.errors import warn
+from statebench_jax.models import olmo
 from statebench_jax.models.check import check_mixer
 from statebench_jax.models.plugins import Plugin, build_model, resolve_layers
 from statebench_jax.runs import Folder, Run, weights_from
@@ -73,7 +75,7 @@ def fit(config: ConfigDict | str, workdir: Folder | None = None) -> Run:
         _introduce(trainer, packer, folder)
         restored = checkpoints.restore(folder.checkpoints, trainer.abstract_state.items())
         hosts.on_leader(lambda: record(restored.step if restored else 0))
-        state = TrainState.from_items(restored.items) if restored else trainer.init()
+        state = TrainState.from_items(restored.items) if restored else _first_state(trainer)
         if restored and restored.step >= settings.train.steps:
             say(f"Training is finished already, at step {restored.step}.")
         else:
@@ -82,6 +84,12 @@ def fit(config: ConfigDict | str, workdir: Folder | None = None) -> Run:
             state = train(trainer, packer, folder, state)
     weights = weights_from(state.items()["weights"], int(state.step))
     return Run(folder.path, settings, trainer.model, weights, encoder, mesh)
+
+
+def _first_state(trainer: Trainer) -> TrainState:
+    if not (source := trainer.settings.model.init_from):
+        return trainer.init()
+    return trainer.init(olmo.load_params(source, trainer.model, trainer.mesh, "float32"))
 
 
 def _find_tokenizer(settings: Settings, folder: RunFolder, stored: RunRecord | None) -> Tokenizer:
@@ -133,7 +141,7 @@ def _introduce(trainer: Trainer, packer: Packer, folder: RunFolder) -> None:
         "model": f"{settings.name} ({', '.join(model.layers)}), "
         f"{trainer.model.count_params():,} parameters",
         "delta rule": model.delta_method + " (no gdn layer here)" * ("gdn" not in model.layers),
-        "attention": model.attention_kernel * ("attention" in model.layers),
+        "attention": model.attention_kernel * any(name in ATTENTION_LAYERS for name in model.layers),
         "task": _describe(task_kinds(task)),
         "steps": "; then ".join(stages) or "none",
         "run folder": str(folder.path),

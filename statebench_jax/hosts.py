@@ -63,11 +63,12 @@ def check_joined() -> None:
 
 
 def several() -> bool:
-    return jax.process_count() > 1
+    """It starts no back end in a lone process, which may be scoring with torch or an API."""
+    return jax.distributed.is_initialized() and jax.process_count() > 1
 
 
 def is_leader() -> bool:
-    return jax.process_index() == 0
+    return not several() or jax.process_index() == 0
 
 
 def gather(value: T) -> list[T]:

@@ -26,11 +26,12 @@ from statebench_jax.models.stack import Params, Stack
 from statebench_jax.rows import sources
 from statebench_jax.rows.fields import known_formats
 from statebench_jax.scoring.loop import Results, score_cells, warn_unfamiliar
-from statebench_jax.scoring.scorer import ModelScorer, Question, Weights
+from statebench_jax.scoring.questions import Question
+from statebench_jax.scoring.scorer import ModelScorer, Weights
 from statebench_jax.storage import files, paths
 from statebench_jax.storage.folder import RunFolder, source_difference
 from statebench_jax.storage.metrics import read_metrics
-from statebench_jax.tasks import Format, Kind, compose, parse_prefix
+from statebench_jax.tasks import Document, Format, Kind, compose, parse_prefix
 from statebench_jax.tasks.examples import answer_to
 from statebench_jax.tasks.parsing import recognise
 from statebench_jax.training import checkpoints
@@ -87,16 +88,20 @@ class Run:
     def scorer(self) -> ModelScorer:
         return ModelScorer(self.settings, self.model, self.weights, self.encoder, self.mesh)
 
-    def predict(self, program: str) -> Prediction:
-        """The model's final value for each register that a program in one of its formats sets."""
+    def document(self, program: str) -> Document:
+        """A program in one of the run's formats, with the answer that the run would be asked."""
         formats, task = task_formats(self.settings.task), self.settings.task
         parsed, words, _ = parse_prefix(
             recognise(formats, program) or formats[0], program, closed=True
         )
         asks_scratch = task.suite == "published" or not len(parsed.variables)
         queried = parsed.registers if asks_scratch else parsed.variables
-        document = compose(parsed, queried, answer_to(parsed, queried, words), words)
-        scorer = self.scorer()
+        return compose(parsed, queried, answer_to(parsed, queried, words), words)
+
+    def predict(self, program: str) -> Prediction:
+        """The model's final value for each register that a program in one of its formats sets."""
+        document, scorer = self.document(program), self.scorer()
+        words, queried = document.format, document.queried
         warn_unfamiliar(scorer, [document], set())
         (reply,) = scorer.reply([Question(document, np.zeros((0, document.answers), int))])
 

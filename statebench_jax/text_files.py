@@ -1,5 +1,6 @@
 """Opening text as people save it: UTF-8 or UTF-16, with or without a mark, and any line ending."""
 
+import codecs
 import io
 import json
 import os
@@ -11,17 +12,25 @@ UNDECODABLE = "\ufffd"  # stands for bytes that are not text
 _SMALL = 2**24
 
 
-def as_text(data: IO[bytes]) -> IO[str]:
+codecs.register_error(
+    "statebench-windows",
+    lambda fault: (fault.object[fault.start : fault.end].decode("cp1252", "replace"), fault.end),  # type: ignore[attr-defined]
+)
+
+
+def as_text(data: IO[bytes], legacy: bool = False) -> IO[str]:
+    """With `legacy`, bytes that are not UTF-8 are read as Windows-1252, which covers Latin-1."""
     encoding = json.detect_encoding(data.read(4))
     data.seek(0)
-    return io.TextIOWrapper(data, encoding, errors="replace")  # type: ignore[type-var]
+    errors = "statebench-windows" if legacy and encoding.startswith("utf-8") else "replace"
+    return io.TextIOWrapper(data, encoding, errors=errors)  # type: ignore[type-var]
 
 
-def read_small(path: str) -> str:
-    """A file that defines a task, of at most 16 MiB."""
+def read_small(path: str, legacy: bool = False) -> str:
+    """A text file of at most 16 MiB."""
     try:
         with open(os.path.expanduser(path), "rb") as data:
-            text = as_text(data).read(_SMALL + 1)
+            text = as_text(data, legacy).read(_SMALL + 1)
     except OSError as error:
         raise StateBenchError(f"cannot read {path}: {error.strerror}.") from None
     if len(text) > _SMALL:

@@ -4,10 +4,11 @@ import argparse
 from typing import TYPE_CHECKING
 
 import statebench_jax as sb
-from statebench_jax.commands import choosing, cluster
+from statebench_jax.commands import asking, choosing, cluster
 from statebench_jax.commands.flags import Parser
 from statebench_jax.display import say
 from statebench_jax.errors import StateBenchError
+from statebench_jax.llm.options import OPTION_NAMES
 
 if TYPE_CHECKING:
     from statebench_jax.scoring.loop import Results
@@ -16,8 +17,9 @@ if TYPE_CHECKING:
 def add_flags(parser: Parser) -> None:
     parser.flag("--workdir", "DIR", "the run folder")
     choosing.add_flags(parser)
-    parser.flag("--rows", "ROWS", "score a file, a folder, or hub rows NAME:CONFIG:SPLIT")
-    parser.flag("--out", "DIR", "where the results go (default: the run folder)")
+    parser.flag("--rows", "ROWS", "programs or documents: a file, a folder, or NAME:CONFIG:SPLIT")
+    parser.flag("--out", "DIR", "where the results go (default: the run folder, or in runs/)")
+    asking.add_flags(parser)
     cluster.add_flags(parser)
     parser.epilog = (
         "What is left out follows the run's config. --config.KEY=VALUE changes a setting\n"
@@ -27,9 +29,19 @@ def add_flags(parser: Parser) -> None:
 
 def run(flags: argparse.Namespace, overrides: dict[str, str]) -> None:
     options = vars(flags)
-    workdir = options.pop("workdir")
-    if not workdir:
-        raise StateBenchError("evaluate needs a run folder, as in --workdir=runs/NAME")
+    workdir, models = options.pop("workdir"), options.pop("model")
+    if bool(workdir) == bool(models):
+        raise StateBenchError(
+            "evaluate needs a run folder, as in --workdir=runs/NAME, or else a model, as in "
+            "--model=hf:openai-community/gpt2. To compare the two kinds, use report."
+        )
+    if models:
+        with cluster.joined(flags):
+            asking.show(sb.evaluate_models(models, overrides=overrides, **options))
+        return
+    for name in OPTION_NAMES:
+        if options.pop(name):
+            raise StateBenchError(f"--{name.replace('_', '-')} is for --model. Leave it out.")
     with cluster.joined(flags):
         loaded = sb.load(workdir, overrides)
         say(f"{loaded.settings.name}, at step {loaded.step} of {loaded.settings.train.steps}")

@@ -15,7 +15,7 @@ from statebench_jax.errors import Interrupted, StateBenchError, StateBenchWarnin
 
 VERBS = {
     "train": "Train or resume a model, then evaluate it and plot the result.",
-    "evaluate": "Score a trained run on generated programs, or on a file of rows.",
+    "evaluate": "Score a trained run or another model, on generated programs or a file of rows.",
     "generate": "Write benchmark rows to a file, or print a sample.",
     "audit": "Re-execute a file of rows, and score shortcuts on it.",
     "sweep": "Train and evaluate a grid of configs, levels and seeds. Run it again to resume.",

@@ -9,6 +9,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from statebench_jax.config import olmo
 from statebench_jax.config.validation import coerce
 from statebench_jax.errors import StateBenchError, unknown
 from statebench_jax.user_code import import_file, reporting_errors
@@ -51,8 +52,12 @@ def get_config(
 ) -> ConfigDict:
     """The config `FILE[:SIZE]`, or a shipped one such as `hybrid:small`.
 
+    `olmo:NAME_OR_DIR` is the config that trains those pretrained weights further.
+
     Change it by assignment (`config.train.steps = 100`), or with `overrides`, by dotted key.
     """
+    if os.fspath(name).startswith(olmo.PREFIX):
+        return with_overrides(olmo.training_config(os.fspath(name)), overrides or {})
     file, size = split_size(name)
     path = _find(file)
     build = getattr(import_file(path), "get_config", None)

@@ -1,4 +1,4 @@
-"""The gated attention mixer, with RoPE or with no positions."""
+"""The attention mixer, with RoPE or with no positions: StateBench's gated one, or Olmo's."""
 
 import functools
 from typing import Any, ClassVar, NamedTuple
@@ -10,10 +10,12 @@ from jaxtyping import Array, Float, Int
 
 from statebench_jax import ops, sharding
 from statebench_jax.config.schema import Model
+from statebench_jax.errors import StateBenchError
 from statebench_jax.models.layers import RMSNorm, linear, take_places
 from statebench_jax.models.mixer import Mixer, compute_dtype
 from statebench_jax.models.target import for_platform
 from statebench_jax.ops import fused_attention, split
+from statebench_jax.ops.attention import yarn_slowing
 
 _BY_TOKEN, _MARKS = "batch heads tokens", "batch tokens"
 
@@ -30,6 +32,7 @@ class AttentionState(NamedTuple):
 
 def _attend_within(
     config: Model,
+    window: int,
     axis: str | None,
     q: Float[Array, "B H Q D"],
     k: Float[Array, "B H S D"],
@@ -42,8 +45,10 @@ def _attend_within(
 
     def blockwise(q: Array, k: Array, v: Array) -> Float[Array, "B H Q D"]:
         marks = (query_documents, documents, places)
-        return ops.blockwise_attention(q, k, v, *marks, config.attention_block)
+        return ops.blockwise_attention(q, k, v, *marks, config.attention_block, window)
 
+    if window:
+        return blockwise(q, k, v)
     if config.attention_kernel.startswith("splash"):
         shard = jax.lax.axis_index(axis) if axis else 0
         interpret = config.attention_kernel != "splash"
@@ -56,6 +61,7 @@ def _attend_within(
 
 def _attend_to_cache(
     config: Model,
+    window: int,
     layout: sharding.Layout,
     q: Float[Array, "B H Q D"],
     query_documents: Int[Array, "B Q"],
@@ -71,12 +77,13 @@ def _attend_to_cache(
         for old, added, axis in zip(cache, new, (2, 2, 1), strict=True)
     )
     inputs = (q, keys, values, query_documents, documents, places, start)
-    out = split.cached_attention(*inputs, length, config.attention_block, layout.sequence)
+    out = split.cached_attention(*inputs, length, config.attention_block, layout.sequence, window)
     return out, (keys, values, documents)
 
 
 class Attention(Mixer):
     takes_places: ClassVar[bool] = True
+    sliding: ClassVar[bool] = False
     state_axes: ClassVar[Any] = AttentionState._make(
         [_BY_TOKEN, _BY_TOKEN, _MARKS, "", "batch", "batch", "batch"]
     )
@@ -117,28 +124,41 @@ class Attention(Mixer):
         seen = state.position[:, None] + jnp.cumsum(real, axis=1, dtype=jnp.int32)
         seen -= jax.lax.cummax(jnp.where(starts, seen - 1, 0), axis=1)
 
+        olmo, window = config.block == "olmo", config.sliding_window * self.sliding
+        shared = config.attention_kv_heads or heads
+
         def project(name: str, x: Float[Array, "B _ D"]) -> Float[Array, "B _ H d"]:
-            out = linear(config, heads * dim, ("embed", "heads"), name)(x)
-            return out.reshape(*x.shape[:2], heads, dim)
+            count = shared if name in ("k", "v") else heads
+            out = linear(config, count * dim, ("embed", "heads"), name)(x)
+            split = (*x.shape[:2], count, dim)
+            if name in ("q", "k"):  # Olmo normalises the whole projection, and we each head
+                norm = RMSNorm(config.norm_epsilon, name=f"{name}_norm")
+                out = norm(out if olmo else out.reshape(split))
+            out = out.reshape(split)
+            return out if count == heads else jnp.repeat(out, heads // count, axis=2)
 
         # A call that fills the whole cache, as in training, has nothing before it to attend to.
         whole = capacity == length
-        fused = whole and config.attention_kernel != "blockwise"  # these take every query
+        fused = whole and not window and config.attention_kernel != "blockwise"  # these take every query
         asked = None if fused else places
         asking = take_places(x, asked)
-        q = RMSNorm(name="q_norm")(project("q", asking))
-        k = RMSNorm(name="k_norm")(project("k", x))
+        q, k, scale = project("q", asking), project("k", x), dim**-0.5
         if config.rope_theta:
-            q = ops.rotate(q, take_places(seen - 1, asked), config.rope_theta)
-            k = ops.rotate(k, seen - 1, config.rope_theta)
-        q, k, v = (each.swapaxes(1, 2) for each in (q * dim**-0.5, k, project("v", x)))
+            slowing: Any = 1.0
+            if config.yarn_factor > 1 and not window:
+                yarn = (config.yarn_factor, config.yarn_length, config.yarn_turns)
+                slowing = yarn_slowing(dim, config.rope_theta, *yarn)
+                scale *= config.yarn_scale**2
+            q = ops.rotate(q, take_places(seen - 1, asked), config.rope_theta, slowing)
+            k = ops.rotate(k, seen - 1, config.rope_theta, slowing)
+        q, k, v = (each.swapaxes(1, 2) for each in (q * scale, k, project("v", x)))
         query_documents = take_places(documents, asked)
         at = take_places(jnp.broadcast_to(jnp.arange(length), (batch, length)), asked)
 
         if whole:
             layout = sharding.Layout(batch=batch, heads=heads, tokens=q.shape[2])
             out = layout.per_device(
-                functools.partial(_attend_within, config, layout.sequence),
+                functools.partial(_attend_within, config, window, layout.sequence),
                 (_BY_TOKEN, "batch heads", "batch heads", _MARKS, "batch", _MARKS),
                 _BY_TOKEN,
             )(q, k, v, query_documents, documents, at)
@@ -147,17 +167,30 @@ class Attention(Mixer):
             layout = sharding.Layout(batch=batch, heads=heads, tokens=capacity)
             if length % layout.parts["tokens"]:
                 raise ValueError(f"pad this call's {length} tokens to a multiple of mesh.sequence.")
+            if window and layout.sequence:
+                raise StateBenchError(
+                    "a sliding window cannot be evaluated with mesh.sequence above 1. "
+                    "Split the heads in its place, with mesh.tensor."
+                )
             cached = self.state_axes[:3]
             out, cache = layout.per_device(
-                functools.partial(_attend_to_cache, config, layout),
+                functools.partial(_attend_to_cache, config, window, layout),
                 ("batch heads", "batch", "batch", cached, cached, ""),
                 ("batch heads", cached),
             )(q, query_documents, at, (k, v, documents), state[:3], state.filled)
 
-        out = out.swapaxes(1, 2) * nn.sigmoid(project("gate", asking))
+        out = out.swapaxes(1, 2)
+        if not olmo:
+            out *= nn.sigmoid(project("gate", asking))
         y = linear(config, config.width, ("heads", "embed"), "out")(out.reshape(*out.shape[:2], -1))
         last_id = ops.last_segment_id(segment_ids, state.segment_id)
         state = AttentionState(*cache, state.filled + length, counted[:, -1], seen[:, -1], last_id)
         # An overfull cache would overwrite its own end, so make the outputs unusable.
         y = jnp.where(state.filled <= capacity, y, jnp.nan)
         return take_places(y, places if fused else None), state
+
+
+class SlidingAttention(Attention):
+    """It sees the last `model.sliding_window` tokens, and YaRN does not apply to it."""
+
+    sliding: ClassVar[bool] = True

@@ -13,14 +13,14 @@ from typing import Any, NamedTuple
 from statebench_jax.config import coerce
 from statebench_jax.config.schema import Model
 from statebench_jax.errors import StateBenchError, unknown
-from statebench_jax.models.attention import Attention
+from statebench_jax.models.attention import Attention, SlidingAttention
 from statebench_jax.models.gdn import GatedDeltaNet
 from statebench_jax.models.mixer import Mixer
 from statebench_jax.models.stack import Stack
 from statebench_jax.models.target import for_platform
 from statebench_jax.user_code import import_file, read_source, reporting_errors
 
-BUILT_IN: dict[str, type[Mixer]] = {"gdn": GatedDeltaNet, "attention": Attention}
+BUILT_IN: dict[str, type[Mixer]] = {"gdn": GatedDeltaNet, "attention": Attention, "sliding_attention": SlidingAttention}
 
 
 class Plugin(NamedTuple):

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from statebench_jax import sharding
 from statebench_jax.config.schema import Model
+from statebench_jax.models.attention import Attention
 from statebench_jax.models.layers import FeedForward, RMSNorm, take_places, weight_init
 from statebench_jax.models.mixer import Mixer, State, compute_dtype
 
@@ -22,7 +23,10 @@ def _spread(x: Float[Array, "B T D"]) -> Float[Array, "B T D"]:
 
 
 class Layer(nn.Module):
-    """A mixer and a feed-forward, each with a norm before and after, inside its residual branch."""
+    """A mixer and a feed-forward, each with a norm before and after, inside its residual branch.
+
+    In Olmo's block, an attention layer has only the norms after, and any other only those before.
+    """
 
     config: Model
     mixer: type[Mixer]
@@ -36,15 +40,24 @@ class Layer(nn.Module):
         places: Int[Array, "B Q"] | None,
     ) -> tuple[Float[Array, "B Q D"], State]:
         mixer = self.mixer(self.config, name="mixer")
-        inputs = (RMSNorm(name="mixer_in")(x), state, segment_ids)
+        lacking = ""
+        if self.config.block == "olmo":
+            lacking = "in" if isinstance(mixer, Attention) else "out"
+
+        def norm(part: str, side: str, x: Float[Array, "B T D"]) -> Float[Array, "B T D"]:
+            if side == lacking:
+                return x
+            return RMSNorm(self.config.norm_epsilon, name=f"{part}_{side}")(x)
+
+        inputs = (norm("mixer", "in", x), state, segment_ids)
         if mixer.takes_places:
             y, state = mixer(*inputs, places=places)  # type: ignore[call-arg]
         else:
             y, state = mixer(*inputs)
             y = take_places(y, places)
-        x = _spread(take_places(x, places) + RMSNorm(name="mixer_out")(y).astype(x.dtype))
-        y = FeedForward(self.config, name="mlp")(RMSNorm(name="mlp_in")(x))
-        return _spread(x + RMSNorm(name="mlp_out")(y)), state
+        x = _spread(take_places(x, places) + norm("mixer", "out", y).astype(x.dtype))
+        y = FeedForward(self.config, name="mlp")(norm("mlp", "in", x))
+        return _spread(x + norm("mlp", "out", y)), state
 
 
 class Stack(nn.Module):
@@ -114,7 +127,9 @@ class Stack(nn.Module):
         shape = (config.vocab_size, config.width)
         table = self.param("embedding", weight_init(config.init_std, ("vocab", "embed")), shape)
         x = _spread(sharding.constrain(table, "vocab _")[tokens])
-        x = RMSNorm(name="embedding_norm")(x * math.sqrt(config.width)).astype(dtype)
+        if config.block != "olmo":
+            x = RMSNorm(config.norm_epsilon, name="embedding_norm")(x * math.sqrt(config.width))
+        x = x.astype(dtype)
 
         layer = nn.remat(Layer) if config.remat else Layer
         states = []
@@ -126,7 +141,7 @@ class Stack(nn.Module):
                 states.append(after)
 
             head = self.param("head", weight_init(config.init_std, ("embed", "vocab")), shape[::-1])
-            x = RMSNorm(name="final_norm")(x)
+            x = RMSNorm(config.norm_epsilon, name="final_norm")(x)
             if logits:
                 x = jnp.matmul(x, head.astype(dtype), preferred_element_type=jnp.float32)
         return x, tuple(states)

@@ -14,12 +14,29 @@ _MASKED = -1e30
 _product = functools.partial(jnp.matmul, preferred_element_type=jnp.float32)
 
 
+def yarn_slowing(
+    dim: int, theta: float, factor: float, length: int, turns: tuple[float, ...]
+) -> Float[np.ndarray, " D/2"]:
+    """What YaRN multiplies each of RoPE's frequencies by.
+
+    Channels that turn fewer than `turns[0]` times in the original `length` are slowed by
+    `factor`. Those that turn more than `turns[1]` times are left alone, and a ramp joins them.
+    """
+    slow, fast = (dim * np.log(length / (2 * np.pi * n)) / (2 * np.log(theta)) for n in turns)
+    low, high = max(np.floor(fast), 0), min(np.ceil(slow), dim - 1)
+    ramp = np.clip((np.arange(dim // 2) - low) / (high - low or 1e-3), 0, 1)
+    return 1 - ramp + ramp / factor
+
+
 def rotate(
-    x: Float[Array, "B T H D"], positions: Int[Array, "B T"], theta: float
+    x: Float[Array, "B T H D"],
+    positions: Int[Array, "B T"],
+    theta: float,
+    slowing: Float[np.ndarray, " D/2"] | float = 1.0,
 ) -> Float[Array, "B T H D"]:
     """RoPE, pairing channel i with channel i + D/2."""
     half = x.shape[-1] // 2
-    turns = theta ** (-np.arange(half) / half) / (2 * np.pi)
+    turns = slowing * theta ** (-np.arange(half) / half) / (2 * np.pi)
     # position × frequency in float32 is off by 0.01 radians at 256,000. A turn in 32-bit fixed
     # point wraps round exactly, which leaves only a tiny remainder to floating point.
     fixed = np.floor(turns * 2.0**32)
@@ -40,13 +57,20 @@ def blockwise_attention(
     key_documents: Int[Array, "B S"],
     query_slots: Int[Array, "B T"],
     block_size: int = 128,
+    window: int = 0,
 ) -> Float[Array, "B H T D"]:
     """Softmax attention that holds one block of scores at a time, forward and backward.
 
     A query sees the keys up to its slot that carry its document number. Number 0 is padding, and
     gives a zero output. Scores are not scaled. Blocks that no query can see are skipped, so a
-    cache's empty slots cost nothing.
+    cache's empty slots cost nothing. With a `window`, it sees only that many tokens, itself
+    included; padding is not counted.
     """
+    if window:
+        counts = jnp.cumsum(key_documents != 0, axis=1)
+        own = jnp.take_along_axis(counts, query_slots, axis=1, mode="clip")
+        earliest = jax.vmap(jnp.searchsorted)(counts, own - window + 1)
+        query_slots = jnp.stack([earliest, query_slots], axis=-1)
     inputs = _in_blocks(q, k, v, query_documents, key_documents, query_slots, block_size)
     return _attend(*inputs)[:, :, : q.shape[2]]
 
@@ -103,7 +127,10 @@ def _join(blocks: Float[Array, "N B H R D"]) -> Float[Array, "B H N*R D"]:
 
 
 class _QueryBlock:
-    """One block of queries: the key blocks that it can see, and its scores against each."""
+    """One block of queries: the key blocks that it can see, and its scores against each.
+
+    With a window, `query_slots` has a last axis of two: the first slot that is seen, and the last.
+    """
 
     def __init__(
         self,
@@ -122,12 +149,20 @@ class _QueryBlock:
         real = self.documents != 0
         earliest = jnp.min(jnp.where(real, self.documents, np.iinfo(np.int32).max), axis=1)
         self.first = jnp.argmax(jnp.any(key_documents >= earliest[:, None], axis=0)) // columns
+        self.earliest = None
+        if self.slots.ndim == 3:
+            self.earliest, self.slots = jnp.unstack(self.slots, axis=-1)
+            nearest = jnp.min(jnp.where(real, self.earliest, key_documents.shape[1]))
+            self.first = jnp.maximum(self.first, nearest // columns)
         self.stop = jnp.max(jnp.where(real, self.slots, -1)) // columns + 1
 
     def scores(self, keys: Float[Array, "B H C D"], at: Int[Array, ""]) -> Float[Array, "B H R C"]:
         documents = _block(self.key_documents, at, self.columns, axis=1)
-        causal = self.slots[:, :, None] >= at * self.columns + jnp.arange(self.columns)
-        visible = causal & (self.documents[:, :, None] == documents[:, None, :])
+        slots = at * self.columns + jnp.arange(self.columns)
+        visible = self.slots[:, :, None] >= slots
+        visible &= self.documents[:, :, None] == documents[:, None, :]
+        if self.earliest is not None:
+            visible &= self.earliest[:, :, None] <= slots
         return jnp.where(visible[:, None], _product(self.q, keys.mT), _MASKED)
 
 

@@ -82,16 +82,17 @@ def cached_attention(
     length: int,
     block_size: int,
     axis: str | None,
+    window: int = 0,
 ) -> Float[Array, "B H Q D"]:
     """Attention to a cache in which each device put its `length` tokens of this call at `start`.
 
     `places` are the queries' places in the whole call. Every device gets all the queries, and the
     partial softmaxes are joined: a cache is far too long to send round for each segment. Across
-    devices it has no gradient.
+    devices it has no gradient, and takes no `window`.
     """
     inputs = (q, keys, values, query_documents, key_documents)
     if axis is None:
-        return blockwise_attention(*inputs, start + places, block_size)
+        return blockwise_attention(*inputs, start + places, block_size, window)
     slots = start + jnp.clip(places - jax.lax.axis_index(axis) * length, -1, length - 1)
     out, log_total = attention_part(*inputs, slots, block_size)
     share = jnp.exp(log_total - jax.lax.pmax(log_total, axis))

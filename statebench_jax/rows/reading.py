@@ -23,6 +23,8 @@ MAX_DOCUMENT = 2**30  # characters of a JSON array, which is read whole
 _SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
 _NOT_ROWS = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json")
 _TITLE_LINES = 50
+_FAULTS_SHOWN = 10
+_HEADERS = ({"prefix", "completion"}, {"question", "answer"}, {"messages", "rubrics"})
 _HUB_NAME = re.compile(r"(?:hf://(?:datasets/)?)?(\w[\w.-]*/[\w.-]+)(?::([^:]*))?(?::([^:]+))?")
 
 
@@ -37,8 +39,11 @@ def field_name(name: object) -> str:
     return re.sub(r"[\W_]+", "", str(name)).lower()
 
 
-def read_rows(name: str | os.PathLike[str]) -> Iterator[Raw]:
-    """A fault that spoils one row comes as that row. One that spoils the rest is an error."""
+def read_rows(name: str | os.PathLike[str], legacy: bool = False) -> Iterator[Raw]:
+    """A fault that spoils one row comes as that row. One that spoils the rest is an error.
+
+    With `legacy`, text that is not UTF-8 is read as Windows-1252.
+    """
     text = os.fspath(name)
     hub = _HUB_NAME.fullmatch(text)
     if hub and not os.path.exists(text) and not _is_row_file(hub[1]):
@@ -52,7 +57,15 @@ def read_rows(name: str | os.PathLike[str]) -> Iterator[Raw]:
     files = list(_shards(path)) if path.is_dir() else [path]
     if not files:
         raise StateBenchError(f"{path} holds no file that ends in {', '.join(_SUFFIXES)}.")
-    return itertools.chain.from_iterable(map(_from_file, files))
+    return itertools.chain.from_iterable(_from_file(file, legacy) for file in files)
+
+
+def refuse_faults(faults: list[str], advice: str = "") -> None:
+    if faults:
+        rest = len(faults) - _FAULTS_SHOWN
+        more = [f"There are {rest:,} more.{advice}"] * (rest > 0)
+        summary = f"{len(faults):,} rows cannot be scored, so none were:"
+        raise StateBenchError("\n  ".join([summary, *faults[:_FAULTS_SHOWN], *more]))
 
 
 def _is_row_file(name: str) -> bool:
@@ -79,7 +92,7 @@ def _from_hub(given: str, name: str, config: str | None, split: str | None) -> I
         raise StateBenchError(f"cannot read {given} from the hub ({describe(error)}).") from None
 
 
-def _from_file(path: epath.Path) -> Iterator[Raw]:
+def _from_file(path: epath.Path, legacy: bool) -> Iterator[Raw]:
     try:
         with contextlib.ExitStack() as stack:
             data: Any = stack.enter_context(path.open("rb"))
@@ -92,7 +105,7 @@ def _from_file(path: epath.Path) -> Iterator[Raw]:
                 return
             if magic[:2] == b"\x1f\x8b":
                 data = stack.enter_context(gzip.open(data))
-            yield from _from_text(str(path), _lines(str(path), as_text(data)))
+            yield from _from_text(str(path), _lines(str(path), as_text(data, legacy)))
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise StateBenchError(f"{path} is cut short or damaged ({describe(error)}).") from None
 
@@ -176,11 +189,11 @@ def _from_csv(name: str, lines: Iterator[str]) -> Iterator[Raw]:
         for mark in ",;\t|":
             with contextlib.suppress(csv.Error):
                 header = next(csv.reader([line], delimiter=mark, skipinitialspace=True), [])
-                if {"prefix", "completion"} <= set(map(field_name, header)):
+                if any(names <= set(map(field_name, header)) for names in _HEADERS):
                     return _below_header(name, lines, above, header, mark)
     raise StateBenchError(
         f"{name} is not JSON Lines, a JSON array or Parquet, and has no CSV header with the "
-        "columns prefix and completion."
+        "columns prefix and completion, or question and answer."
     )
 
 

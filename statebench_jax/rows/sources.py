@@ -14,11 +14,11 @@ from jaxtyping import Int
 
 from statebench_jax.errors import StateBenchError, warn
 from statebench_jax.rows.fields import Row, checked_rows
+from statebench_jax.rows.reading import refuse_faults
 from statebench_jax.tasks import FILLER_KINDS, Bundle, Cell, Document, Example, Format, Kind
 from statebench_jax.tasks.examples import draw_example
 from statebench_jax.tasks.program import MAX_VARIABLES
 
-_FAULTS_SHOWN = 10
 
 
 class Source(NamedTuple):
@@ -26,6 +26,16 @@ class Source(NamedTuple):
     example: Callable[[Cell, int], Example]
     seed: int | None = None
     name: str = ""  # of rows that were read, with a digest of them
+
+
+def row_digest(example: Example) -> str:
+    """Identifies a row by its content, since another NumPy may draw other rows from a seed."""
+    document, words = example.document, example.document.format
+    wording = (words.instruction, words.question, words.newlines, words.patterns, words.values)
+    digest = hashlib.sha256(repr((wording, words.registers, document.text)).encode())
+    for array in (document.lines, example.choices):
+        digest.update(np.ascontiguousarray(array, "<i2").tobytes())
+    return digest.hexdigest()[:12]
 
 
 def generated(indices: Mapping[Cell, Sequence[int]], seed: int) -> Source:
@@ -62,10 +72,7 @@ def from_rows(name: str | os.PathLike[str], formats: Sequence[Format], reword: b
         bare = found._replace(document=dataclasses.replace(found.document, format=None))  # type: ignore[arg-type]
         places.setdefault(row.cell, []).append(spool.tell())
         pickle.dump((bare, None if words is base else own_words), spool)
-    if faults:
-        more = ["`audit` lists them all."] * (len(faults) > _FAULTS_SHOWN)
-        summary = f"{len(faults):,} rows cannot be scored, so none were:"
-        raise StateBenchError("\n  ".join([summary, *faults[:_FAULTS_SHOWN], *more]))
+    refuse_faults(faults, " `audit` lists them all.")
     if reworded:
         warn(
             f"{reworded:,} rows are not in our wording, which alone the compact tokenizer spells. "

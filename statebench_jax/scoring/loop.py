@@ -14,9 +14,9 @@ from matplotlib.figure import Figure
 from statebench_jax import hosts
 from statebench_jax.display import Progress, say
 from statebench_jax.errors import Interrupted, warn
-from statebench_jax.rows.sources import Source
+from statebench_jax.rows.sources import Source, row_digest
 from statebench_jax.scoring import metrics, plot, table
-from statebench_jax.scoring.scorer import Question, Scorer
+from statebench_jax.scoring.questions import Question, Scorer
 from statebench_jax.storage import lock, paths
 from statebench_jax.storage.files import Record
 from statebench_jax.storage.results import PLOT, TABLE, ResultFiles
@@ -55,6 +55,8 @@ def score_cells(
     out: epath.Path,
     title: str,
     trained: tuple[int, int] | None,
+    repeats: int = 1,
+    quiet: bool = False,
 ) -> Results:
     """Score the rows of each cell, and write the files in `out`.
 
@@ -79,16 +81,18 @@ def score_cells(
                 indices = source.indices[cell][start : start + batch_size]
                 examples = {index: source.example(cell, index) for index in indices}
                 warn_unfamiliar(scorer, (e.document for e in examples.values()), warned)
-                found += _score_batch(scorer, store, source, cell, examples)
+                for repeat in range(repeats):
+                    found += _score_batch(scorer, store, source, cell, examples, repeat)
                 progress.advance(cell.assignments * len(indices))
             if cell == cells[-1] and (exact_scorer := scorer.in_float32()):
                 found[:recheck] = _recheck(exact_scorer, store, source, cell, found[:recheck])
             asked += found
             if store:
                 store.write_table(metrics.summarise(store.examples))
-            exact = sum(example["exact"] for example in found)
-            status = f"{cell.assignments:,} assignments  {exact}/{len(found)} exact"
-            progress.report(status, time_left=False)
+            marks = [example["exact"] for example in found if example["exact"] is not None]
+            status = f"{cell.assignments:,} assignments  {sum(marks)}/{len(marks)} exact"
+            if not quiet:
+                progress.report(status, time_left=False)
         if store:
             figure = plot.draw(metrics.summarise(store.examples), title, trained)
             paths.write_whole(store.plot_path, plot.to_png(figure))
@@ -103,13 +107,11 @@ def _opened(out: epath.Path, weights: str) -> Iterator[ResultFiles]:
         yield store
 
 
-def _marks(scorer: Scorer, examples: Sequence[Example]) -> Iterator[Record]:
-    replies = scorer.reply([Question(*example[:2]) for example in examples]) if examples else []
+def _marks(scorer: Scorer, examples: Sequence[Example], repeat: int = 0) -> Iterator[Record]:
+    replies = scorer.reply([Question(*each[:2], repeat) for each in examples]) if examples else []
     for (document, _, correct, _), reply in zip(examples, replies, strict=True):
-        names, values = document.format.registers, document.format.values
-        pairs = zip(document.queried, document.answer, strict=True)
-        expected = {names[register]: values[value] for register, value in pairs}
-        yield metrics.mark(expected, reply.values, reply.choice_scores, correct)
+        found = (reply.values, reply.choice_scores, correct, reply.outcome)
+        yield metrics.mark(document.named_answer(), *found) | dict(reply.notes)
 
 
 def _described(example: Example) -> Record:
@@ -127,13 +129,14 @@ def _score_batch(
     source: Source,
     cell: Cell,
     examples: Mapping[int, Example],
+    repeat: int,
 ) -> list[Record]:
-    origin = {"rows": source.name, "seed": source.seed}
+    origin = {"rows": source.name, "seed": source.seed, **({"repeat": repeat} if repeat else {})}
     shared = {**cell.record(), **origin, "weights": scorer.weights, **scorer.details}
-    wanted = [{**shared, "index": index, "row": _digest(e)} for index, e in examples.items()]
+    wanted = [{**shared, "index": index, "row": row_digest(e)} for index, e in examples.items()]
     records = hosts.on_leader(lambda: [(store and store.find(row)) or row for row in wanted])
     missing = [record for record in records if "exact" not in record]
-    marks = _marks(scorer, [examples[record["index"]] for record in missing])
+    marks = _marks(scorer, [examples[record["index"]] for record in missing], repeat)
     for record, found in zip(missing, marks, strict=True):
         record.update(_described(examples[record["index"]]) | found)
     if store and missing:
@@ -160,16 +163,6 @@ def _recheck(
             "--config.model.dtype=float32 --config.model.precision=highest."
         )
     return records
-
-
-def _digest(example: Example) -> str:
-    """Identifies a row by its content, since another NumPy may draw other rows from a seed."""
-    document, words = example.document, example.document.format
-    wording = (words.instruction, words.question, words.newlines, words.patterns, words.values)
-    digest = hashlib.sha256(repr((wording, words.registers, document.text)).encode())
-    for array in (document.lines, example.choices):
-        digest.update(np.ascontiguousarray(array, "<i2").tobytes())
-    return digest.hexdigest()[:12]
 
 
 def warn_unfamiliar(scorer: Scorer, documents: Iterable[Document], warned: set[str]) -> None:

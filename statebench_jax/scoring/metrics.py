@@ -5,6 +5,7 @@ import math
 import statistics
 from collections.abc import Iterable, Sequence
 
+from statebench_jax.scoring.outcomes import RIGHT, UNSCORED, WRONG, count_outcomes, count_usage
 from statebench_jax.storage.files import Record
 from statebench_jax.storage.results import CELL
 
@@ -33,22 +34,36 @@ def mark(
     values: Sequence[str],
     choice_scores: Sequence[float],
     correct: int | None,
+    outcome: str | None = None,
 ) -> Record:
-    """The marks of one reply. Scores that are not finite choose nothing."""
+    """The marks of one reply. Scores that are not finite choose nothing.
+
+    `outcome` is given for a reply that was neither right nor wrong.
+    """
+    values = values or [""] * len(expected)
     right = [value == truth for value, truth in zip(values, expected.values(), strict=True)]
     finite = all(map(math.isfinite, choice_scores))
     chosen = choice_scores.index(max(choice_scores)) if finite and choice_scores else None
     return {
         "expected": expected,
         "prediction": dict(zip(expected, values, strict=True)),
-        "exact": all(right),
-        "per_variable": statistics.fmean(right),
+        "outcome": outcome or (RIGHT if all(right) else WRONG),
+        "exact": None if outcome in UNSCORED else all(right) and not outcome,
+        "per_variable": None if outcome in UNSCORED else statistics.fmean(right),
         "choice": chosen == correct if choice_scores else None,
         "choices": len(choice_scores),
         "chosen": chosen,
         "correct_choice": correct,
         "choice_scores": [round(score, 6) for score in choice_scores] if finite else None,
     }
+
+
+def proportion(marks: Sequence[float], trials: int) -> tuple[float | None, ...]:
+    """The mean with its interval. Nothing scored is empty, and not zero."""
+    if not marks:
+        return None, None, None
+    mean = statistics.fmean(marks)
+    return tuple(round(value, 6) for value in (mean, *wilson(mean, trials)))
 
 
 def summarise(examples: Iterable[Record]) -> list[Record]:
@@ -64,18 +79,16 @@ def summarise(examples: Iterable[Record]) -> list[Record]:
         row = {
             name: first[name] for name in ("level", "suite", "format", "variables", "assignments")
         }
-        row["count"] = len(group)
+        row["count"] = sum(example["exact"] is not None for example in group)
         for metric in METRICS:
-            marks = [example[metric] for example in group if example[metric] is not None]
-            found: tuple[float | None, ...] = (None, None, None)  # rows without choices
-            if marks:
-                # One program's variables go wrong together, so only programs count as trials.
-                share = statistics.fmean(marks)
-                found = tuple(round(value, 6) for value in (share, *wilson(share, len(marks))))
+            marked = [example for example in group if example[metric] is not None]
+            # One program's variables and repeats go wrong together, so only programs are trials.
+            found = proportion([e[metric] for e in marked], len({e["index"] for e in marked}))
             row.update(zip((metric, f"{metric}_low", f"{metric}_high"), found, strict=True))
         odds = [1 / example["choices"] for example in group if example["choices"]]
         row["chance"] = round(statistics.fmean(odds), 6) if odds else None
         again = [example["float32"]["agrees"] for example in group if "float32" in example]
         row["rechecked"], row["disagreements"] = len(again), again.count(False)
-        rows.append(row | {name: first[name] for name in (*CELL, "step", "weights")})
+        row |= {name: first[name] for name in (*CELL, "step", "weights")}
+        rows.append(row | count_outcomes(group) | (count_usage(group) if "seconds" in first else {}))
     return rows

@@ -13,11 +13,17 @@ from statebench_jax.storage.files import Record
 
 _MOST_PANELS = 24  # those with the most lengths
 # Colours that stay apart in colour blindness (Okabe and Ito), with a marker each for print.
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#444444")
 _STYLES: dict[str, Record] = {
     "choice": {"label": "choice", "color": "#E69F00", "marker": "s", "markersize": 8},
     "per_variable": {"label": "per variable", "color": "#009E73", "marker": "^", "linestyle": ":"},
     "exact": {"label": "exact", "color": "#0072B2", "marker": "o", "markersize": 4},
 }
+
+
+def model_style(index: int) -> Record:
+    """Seven colours and nine markers give 63 models a look of their own."""
+    return {"color": _COLOURS[index % 7], "marker": "osD^vPX<>"[index % 9], "markersize": 4.5}
 
 
 def draw(rows: Sequence[Record], title: str, trained: tuple[int, int] | None) -> Figure:
@@ -52,21 +58,31 @@ def _draw_panel(axes: Axes, cells: Sequence[Record], trained: tuple[int, int] | 
         scores, low, high = (
             np.array([cell[metric + end] for cell in cells], float) for end in ("", "_low", "_high")
         )
+        if metric != "exact" and np.isnan(scores).all():
+            continue
         (line,) = axes.plot(lengths, scores)
         line.set(**style)
         if metric != "per_variable":
             axes.fill_between(lengths, low, high, color=line.get_color(), alpha=0.16, linewidth=0)
             if len(cells) == 1:  # a band needs two points
                 axes.vlines(lengths, low, high, color=line.get_color(), alpha=0.3, linewidth=8)
+    length_axis(axes, lengths, trained or ())
+    axes.set(ylabel="accuracy, with 95% intervals", ylim=(-0.03, 1.04))
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+def length_axis(
+    axes: Axes, lengths: Sequence[int], more: Sequence[int] = (), apart: float = 2.5
+) -> None:
+    """A logarithmic axis, with ticks at those lengths that are a factor `apart`."""
     axes.set_xscale("log", base=2)
     ticks = [max(lengths)]
-    for length in sorted({*lengths, *(trained or ())}):
-        if all(max(length, tick) >= 2.5 * min(length, tick) for tick in ticks):
+    for length in sorted({*lengths, *more}):
+        if all(max(length, tick) >= apart * min(length, tick) for tick in ticks):
             ticks.append(length)
     axes.set_xticks(ticks, [f"{tick:,}" for tick in ticks])
     axes.xaxis.set_minor_locator(ticker.NullLocator())
-    axes.set(xlabel="assignments", ylabel="accuracy, with 95% intervals", ylim=(-0.03, 1.04))
-    axes.spines[["top", "right"]].set_visible(False)
+    axes.set_xlabel("assignments")
 
 
 def to_png(figure: Figure) -> bytes:

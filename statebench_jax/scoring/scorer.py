@@ -1,4 +1,4 @@
-"""What the scoring loop asks of a model, and the scorer for our own."""
+"""The scorer for our own models."""
 
 import dataclasses
 import hashlib
@@ -16,32 +16,10 @@ from statebench_jax.config.schema import ARITHMETIC_KEYS
 from statebench_jax.data.encoding import Encoded, Encoder, Speller
 from statebench_jax.data.tokenizers import UNKNOWN, CompactTokenizer
 from statebench_jax.models.stack import Params, Stack
+from statebench_jax.scoring.questions import Question, Reply
 from statebench_jax.scoring.streaming import Continuation, Streamer, Tokens
 from statebench_jax.tasks import Document
 from statebench_jax.tasks.program import MAX_VARIABLES
-
-
-class Question(NamedTuple):
-    document: Document
-    choices: Int[np.ndarray, "choices R"]
-
-
-class Reply(NamedTuple):
-    values: list[str]  # greedy output, for each queried register
-    choice_scores: list[float]  # mean log-probability of each choice's scored tokens
-
-
-class Scorer(Protocol):
-    weights: str  # changes when the model does
-    details: dict[str, Any]  # "step", "dtype", "precision" and "method"
-
-    def unfamiliar(self, document: Document) -> set[tuple[str, str]]:
-        """What the document holds that training never showed, as (kind of thing, name)."""
-
-    def reply(self, questions: Sequence[Question]) -> list[Reply]: ...
-
-    def in_float32(self) -> "Scorer | None":
-        """The same model in full float32 arithmetic, or None if this one is that already."""
 
 
 class Weights(NamedTuple):

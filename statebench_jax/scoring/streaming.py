@@ -103,7 +103,7 @@ class Streamer:
             for start in range(0, max(map(len, prefixes)), self._segment):
                 pieces = [prefix[start : start + self._segment] for prefix in prefixes]
                 state = _read(
-                    self._model, self._params, state, *self._pad(pieces, rows, self._segment)
+                    self._model, self._params, state, *self.pad(pieces, rows, self._segment)
                 )
         return state
 
@@ -112,10 +112,10 @@ class Streamer:
     ) -> Continuation:
         """`state` is left as it is, so that it serves every continuation."""
         with sharding.using(self._mesh):
-            found = _continue(self._model, self._params, state, *self._pad(pieces, rows, width))
+            found = _continue(self._model, self._params, state, *self.pad(pieces, rows, width))
         return Continuation(*jax.device_get(found))
 
-    def _pad(
+    def pad(
         self, pieces: Sequence[Tokens], rows: int, width: int
     ) -> tuple[Int[Array, "B T"], Int[Array, "B T"]]:
         tokens, ids = np.zeros((2, rows, width), np.int32)

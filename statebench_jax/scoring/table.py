@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from statebench_jax.display import aligned
 from statebench_jax.scoring.metrics import METRICS
+from statebench_jax.scoring.outcomes import describe_outcomes
 from statebench_jax.storage.files import Record
 from statebench_jax.storage.results import ARITHMETIC, CONDITION
 from statebench_jax.tasks.cells import WORD_PROBLEM
@@ -51,11 +52,17 @@ def rounding_notes(rows: Sequence[Record]) -> list[str]:
     ]
 
 
+def _notes(rows: Sequence[Record]) -> list[str]:
+    unusual = [(row, describe_outcomes(row)) for row in rows]
+    lines = [f"At {row['assignments']:,} assignments: {text}." for row, text in unusual if text]
+    return lines + rounding_notes(rows)
+
+
 def as_text(rows: Sequence[Record]) -> str:
     blocks = []
     for caption, cells in by_condition(rows).items():
         body = aligned([_HEADER, *map(_texts, cells)])
-        blocks.append("\n".join([f"{caption} (95% intervals)", *body, *rounding_notes(cells)]))
+        blocks.append("\n".join([f"{caption} (95% intervals)", *body, *_notes(cells)]))
     return "\n\n".join(blocks)
 
 
@@ -67,6 +74,6 @@ def as_html(rows: Sequence[Record]) -> str:
         f"<table><caption>{html.escape(caption)} (95% intervals)</caption>{line('th', _HEADER)}"
         + "".join(line("td", _texts(cell)) for cell in cells)
         + "</table>"
-        + "".join(f"<p>{note}</p>" for note in rounding_notes(cells))
+        + "".join(f"<p>{note}</p>" for note in _notes(cells))
         for caption, cells in by_condition(rows).items()
     )

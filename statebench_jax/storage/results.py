@@ -22,7 +22,7 @@ _REQUIRED = (*CELL, "weights", "step", "index", "row", "exact", "per_variable", 
 
 
 def _key(example: Record) -> tuple[object, ...]:
-    return tuple(example[name] for name in (*CELL, "index"))
+    return (*(example[name] for name in (*CELL, "index")), example.get("repeat", 0))
 
 
 def read_examples(folder: epath.Path) -> list[Record]:
@@ -39,6 +39,16 @@ def covers(examples: Sequence[Record], rows: Mapping[Cell, Sequence[int]], seed:
 def _as_text(value: object) -> object:
     """A spreadsheet would run a name that starts like a formula."""
     return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
+
+
+def to_csv(rows: Sequence[Record]) -> str:
+    text, names = io.StringIO(), dict.fromkeys(name for row in rows for name in row)
+    writer = csv.DictWriter(text, [*names, "format_version"], lineterminator="\n")
+    writer.writeheader()
+    for row in rows:
+        cells = {name: _as_text(value) for name, value in row.items()}
+        writer.writerow({**cells, "format_version": files.FORMAT_VERSION})
+    return text.getvalue()
 
 
 class ResultFiles:
@@ -67,9 +77,10 @@ class ResultFiles:
         return list(self._examples.values())
 
     def find(self, wanted: Record) -> Record | None:
-        """The stored score of this very row, if there is one."""
+        """The stored score of this very row, if there is one. A row with none is tried again."""
         found = self._examples.get(_key(wanted))
-        return found if found and found["row"] == wanted["row"] else None
+        scored = found and found["row"] == wanted["row"] and found["exact"] is not None
+        return found if scored else None
 
     def add(self, examples: Sequence[Record]) -> None:
         lock.check_held(self.examples_path.parent)
@@ -82,13 +93,7 @@ class ResultFiles:
 
     def write_table(self, rows: Sequence[Record]) -> None:
         self._lines.flush()
-        text = io.StringIO()
-        writer = csv.DictWriter(text, [*rows[0], "format_version"], lineterminator="\n")
-        writer.writeheader()
-        for row in rows:
-            cells = {name: _as_text(value) for name, value in row.items()}
-            writer.writerow({**cells, "format_version": files.FORMAT_VERSION})
-        paths.write_whole(self.table_path, text.getvalue())
+        paths.write_whole(self.table_path, to_csv(rows))
 
     def close(self) -> None:
         self._lines.flush()

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import PyTree
 
 from statebench_jax import sharding
-from statebench_jax.config.schema import Model
+from statebench_jax.config.schema import ATTENTION_LAYERS, Model
 from statebench_jax.models.stack import Stack
 from statebench_jax.sharding import held_bytes
 from statebench_jax.training.step import Trainer
@@ -31,10 +31,12 @@ def step_flops(model: Stack, rows: int, length: int, places: int) -> float:
         layer = params[f"layer_{index}"]
         asked = places if index == len(config.layers) - 1 else length
         total += 2 * weights(layer["mlp"]) * asked
-        if name == "attention":
+        if name in ATTENTION_LAYERS:
             cached = weights([layer["mixer"]["k"], layer["mixer"]["v"]])
             total += 2 * cached * length + 2 * (weights(layer["mixer"]) - cached) * asked
-            total += 2 * config.attention_heads * config.attention_head_dim * asked * length
+            window = length if name == "attention" else min(length, config.sliding_window)
+            pairs = asked * window * (2 - window / length) / 2
+            total += 4 * config.attention_heads * config.attention_head_dim * pairs
         else:
             total += 2 * weights(layer.get("mixer", {})) * length
         if name == "gdn":
@@ -53,7 +55,7 @@ def _layer_bytes(config: Model, name: str, mesh: sharding.AnyMesh) -> float:
         *map(mesh.shape.get, sharding.AXES[2:]),
     )
     kept = 8 * 4 * config.width + 4 * size * config.mlp_width * _part(config.mlp_width, tensor)
-    if name == "attention":
+    if name in ATTENTION_LAYERS:
         features = config.attention_heads * config.attention_head_dim
         return kept + (12 + 4 * sequence) * size * features * _part(config.attention_heads, tensor)
     if name != "gdn":

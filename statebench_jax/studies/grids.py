@@ -10,7 +10,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from statebench_jax.config import SIZES, coerce, flatten, get_config, mixer_config, shipped_configs
+from statebench_jax.config import SIZES, coerce, flatten, get_config, mixer_config, olmo, shipped_configs
 from statebench_jax.config.files import shipped_folder, split_size
 from statebench_jax.config.selection import OPTIONS
 from statebench_jax.config.validation import check_key
@@ -138,6 +138,8 @@ def _beside(folder: Path, name: object) -> str:
 
 def _model(entry: str, size: str) -> tuple[str, dict[str, Any]]:
     """A config, and for `FILE.py:CLASS` the changes that put that mixer into it."""
+    if entry.startswith(olmo.PREFIX):
+        return entry, {}
     file, suffix = split_size(entry)
     if suffix is None or suffix in SIZES:
         return f"{file}:{suffix or size}", {}

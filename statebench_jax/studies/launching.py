@@ -1,8 +1,6 @@
 """Running cells as processes of their own, each on one chip and its share of the cores."""
 
-import ctypes
 import dataclasses
-import functools
 import os
 import shlex
 import signal
@@ -19,7 +17,6 @@ from statebench_jax.display import say
 from statebench_jax.errors import Interrupted, StateBenchError
 from statebench_jax.storage import paths
 
-_PR_SET_PDEATHSIG = 1  # from prctl.h
 _hidden: dict[str, str | None] = {}
 
 
@@ -62,14 +59,6 @@ def slot_environment(slot: int, slots: int) -> dict[str, str]:
     return environment | alone | {"ALLOW_MULTIPLE_LIBTPU_LOAD": "true"}
 
 
-def _settle_in(slot: int, slots: int) -> None:
-    """In the new process, on Linux: take a share of the cores, and end when the sweep does."""
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
-        cores = sorted(os.sched_getaffinity(0))
-        os.sched_setaffinity(0, cores[slot::slots] or cores)
-
-
 @dataclasses.dataclass
 class _Running:
     name: str
@@ -78,14 +67,14 @@ class _Running:
     process: subprocess.Popen[bytes] | None = None
 
     def start_next(self, slot: int, slots: int) -> None:
+        program = [sys.executable, "-m", "statebench_jax.commands.cell", str(slot), str(slots)]
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(
-                [sys.executable, "-m", "statebench_jax", *self.left.pop(0).arguments()],
+                [*program, *self.left.pop(0).arguments()],
                 env=slot_environment(slot, slots),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=subprocess.STDOUT,
-                preexec_fn=functools.partial(_settle_in, slot, slots),
             )
 
     def failure(self, status: int) -> str:

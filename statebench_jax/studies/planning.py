@@ -167,13 +167,14 @@ def _meshes(settings: Settings, chips: int) -> list[dict[str, int]]:
         sharding.check_rows([settings.data.row_length], sharding.abstract_mesh(shape))
         return [shape]
     model, batch = settings.model, settings.train.batch_size // settings.train.accumulation
-    heads = {"gdn": model.gdn_heads, "attention": model.attention_heads}
+    heads = dict.fromkeys(schema.ATTENTION_LAYERS, model.attention_heads) | {"gdn": model.gdn_heads}
+    sliding = "sliding_attention" in model.layers  # whose cache cannot be split by tokens
     splittable = math.gcd(model.mlp_width, *(heads.get(name, 0) for name in model.layers))
     found = []
     for rows in reversed(_divisors(math.gcd(chips, batch))):
         for tensor in reversed(_divisors(math.gcd(chips // rows, splittable))):
             fsdp, sequence = math.gcd(rows, model.width), chips // rows // tensor
-            if math.gcd(settings.data.row_length, 128) % sequence == 0:
+            if math.gcd(settings.data.row_length, 1 if sliding else 128) % sequence == 0:
                 found.append(
                     {"data": rows // fsdp, "fsdp": fsdp, "tensor": tensor, "sequence": sequence}
                 )

@@ -40,6 +40,10 @@ class Document:
     def filler_lines(self) -> int:
         return int((self.lines[0] >= Kind.FILLER).sum())
 
+    def named_answer(self) -> dict[str, str]:
+        pairs = zip(self.queried, self.answer, strict=True)
+        return {self.format.registers[name]: self.format.values[value] for name, value in pairs}
+
     def ending(self, answer: Int[np.ndarray, " R"]) -> Self:
         """The last line of the prefix, followed by another answer."""
         lines = self.lines[:, -self.answers - 1 :].copy()

@@ -19,7 +19,7 @@ from statebench_jax.storage.folder import RunFolder
 from statebench_jax.storage.metrics import MetricsLog
 from statebench_jax.training.checkpoints import CheckpointWriter
 from statebench_jax.training.profiler import Profiler
-from statebench_jax.training.signals import deferred_signals
+from statebench_jax.signals import deferred_signals
 from statebench_jax.training.step import Metrics, Trainer, TrainState
 
 

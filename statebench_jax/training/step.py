@@ -59,7 +59,7 @@ class Trainer:
             shapes,
             shardings,
         )
-        self.init = jax.jit(self._init, out_shardings=shardings)
+        self.init = jax.jit(self._init, out_shardings=shardings, donate_argnames="params")
         self.jitted = jax.jit(self._step, out_shardings=(shardings, whole), donate_argnums=0)
         self._by_row = sharding.named(mesh, None, "batch")
 
@@ -119,9 +119,11 @@ class Trainer:
         scored = jnp.maximum(parts.weights.sum(), 1)
         return jax.tree.map(lambda total: total / scored, totals)
 
-    def _init(self) -> TrainState:
-        params = self.model.init_params(jax.random.key(jnp.uint32(self.settings.seed)))
-        seen = jnp.zeros(self.model.config.vocab_size, bool)
+    def _init(self, params: Params | None = None) -> TrainState:
+        """From random weights, or from pretrained ones, to which no token is new."""
+        seen = jnp.full(self.model.config.vocab_size, params is not None)
+        if params is None:
+            params = self.model.init_params(jax.random.key(jnp.uint32(self.settings.seed)))
         return TrainState(jnp.zeros((), jnp.int32), params, self._optimizer.init(params), seen)
 
     def _objective(self, params: Params, batch: Batch) -> tuple[Float[Array, ""], Metrics]:

@@ -1,0 +1,36 @@
+"""The flags that name other people's models and say how to ask them, and how such a job ends."""
+
+from typing import TYPE_CHECKING
+
+from statebench_jax.commands.flags import Parser
+from statebench_jax.display import say
+from statebench_jax.errors import StateBenchError
+
+if TYPE_CHECKING:
+    from statebench_jax.llm.suites import Evaluation
+
+
+def add_flags(parser: Parser, others: str = "") -> None:
+    forms = f"api:PROVIDER/MODEL, hf:NAME_OR_DIR, olmo:NAME_OR_DIR{others}"
+    parser.repeated("--model", "MODEL", f"{forms}; give it again for another")
+    parser.flag("--base-url", "URL", "api: the server, as for api:openai-api/SERVICE/MODEL")
+    parser.flag("--reasoning-effort", "EFFORT", "api: none, minimal, low, medium, high, xhigh, max")
+    parser.flag("--temperature", "T", "api: by default, the provider's")
+    parser.flag("--max-tokens", "N", "of a free-text reply (api: 16,384; others: 64)")
+    parser.flag("--repeats", "N", "api: replies to each question")
+    parser.flag("--concurrency", "N", "api: requests at once (4)")
+    parser.flag("--retries", "N", "api: of each request (5)")
+    parser.flag("--timeout", "SECONDS", "api: of each attempt (600)")
+    parser.flag("--token-budget", "N", "api: the most input and output tokens to spend")
+    parser.switch("--dry-run", "print the number of requests and tokens, and send nothing")
+    parser.switch("--chat", "hf: and olmo: use the model's chat template")
+    parser.flag("--dtype", "DTYPE", "hf: and olmo: float32 on a CPU and bfloat16 elsewhere")
+    parser.flag("--max-context", "N", "hf: and olmo: in place of the model's own limit on tokens")
+
+
+def show(evaluation: "Evaluation") -> None:
+    """Incomplete results are shown and saved, and then end the command as an error."""
+    if evaluation.models:
+        say(f"\n{evaluation}")
+    if evaluation.problem:
+        raise StateBenchError(evaluation.problem)

@@ -1,0 +1,67 @@
+"""Running Olmo's weights in our layers, streamed and spread over the mesh."""
+
+import contextlib
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from statebench_jax import compile_cache, sharding
+from statebench_jax.config import FIELDS, Settings, replace
+from statebench_jax.errors import StateBenchError
+from statebench_jax.models import olmo
+from statebench_jax.models.plugins import build_model
+from statebench_jax.scoring.streaming import Continuation, Streamer
+
+
+class JaxBackend:
+    """One row at a time, so the devices share a row's heads, and `fsdp` takes those left over."""
+
+    def __init__(
+        self, name: str, values: Mapping[str, Any], dtype: str, overrides: Mapping[str, Any]
+    ):
+        settings = replace(Settings(), {**values, "model.dtype": dtype, **overrides})
+        for key in overrides:
+            if not FIELDS[key].metadata.get("free") and key != "model.precision":
+                raise StateBenchError(f"{key} follows from the weights, and cannot change.")
+        if not any(key.removeprefix("mesh.") in sharding.AXES for key in overrides):
+            config, devices = settings.model, len(sharding.find_devices(settings.mesh.platform))
+            tensor = math.gcd(devices, config.attention_heads)
+            settings = replace(settings, {"mesh.data": 1, "mesh.fsdp": -1, "mesh.tensor": tensor})
+        mesh = sharding.make_mesh(settings.mesh)
+        compile_cache.enable(settings.compile_cache)
+        self.model = build_model(settings.model)
+        self.params = olmo.load_params(name, self.model, mesh, self.model.config.dtype)
+        self.details: dict[str, Any] = dict(self.model.arithmetic())
+        self._streamer = Streamer(self.model, self.params, mesh, settings.eval.segment)
+        self._rows = sharding.shards(mesh, "batch")
+
+    def read(self, prefix: list[int], room: int) -> None:
+        self._state, self._width = None, self._streamer.width(-(-room // 64) * 64)
+        capacity = self._streamer.capacity(len(prefix), self._width)
+        with _memory_errors():
+            self._state = self._streamer.read([np.array(prefix, int)], self._rows, capacity)
+
+    def _continue(self, tokens: list[int]) -> Continuation:
+        with _memory_errors():
+            pieces = [np.array(tokens)]
+            return self._streamer.continue_with(self._state, pieces, self._rows, self._width)
+
+    def log_probabilities(self, tokens: list[int]) -> Float[np.ndarray, " T-1"]:
+        return self._continue(tokens).log_probability[0, : len(tokens) - 1].astype(float)
+
+    def next_token(self, tokens: list[int]) -> int:
+        return int(self._continue(tokens).best[0, len(tokens) - 1])
+
+
+@contextlib.contextmanager
+def _memory_errors() -> Iterator[None]:
+    try:
+        yield
+    except jax.errors.JaxRuntimeError as error:
+        if "RESOURCE_EXHAUSTED" in str(error):
+            raise MemoryError(str(error)) from None
+        raise

@@ -1,0 +1,105 @@
+"""From a model's name to the model."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Mapping, Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from statebench_jax import hub
+from statebench_jax.config import olmo
+from statebench_jax.errors import StateBenchError, describe, missing_extra
+from statebench_jax.llm.api import ApiModel, Budget
+from statebench_jax.llm.local import LOCAL_MAX_TOKENS, Backend, LocalModel
+from statebench_jax.llm.options import Options, Spec, parse_spec
+from statebench_jax.storage.files import Record
+
+_LIMITS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
+Model = ApiModel | LocalModel
+
+
+@dataclasses.dataclass(frozen=True)
+class Candidate:
+    """A model that is known to exist. Weights are loaded only when its turn comes."""
+
+    name: str
+    identity: Record
+    load: Callable[[], Model]
+    api: ApiModel | None = None
+
+    def describe(self, requests: Sequence[int]) -> str:
+        if self.api:
+            return self.api.describe(requests)
+        return f"{len(requests):,} prompts of about {sum(requests):,} tokens, on this machine"
+
+
+def specs_of(models: str | Sequence[str]) -> list[Spec]:
+    return list(dict.fromkeys(map(parse_spec, [models] if isinstance(models, str) else models)))
+
+
+def find(
+    spec: Spec, options: Options, budget: Budget, overrides: Mapping[str, Any] | None = None
+) -> Candidate:
+    """All that can be refused is refused here, before any model has cost time or money."""
+    if spec.kind == "api":
+        api = ApiModel(spec.name, options, budget)
+        if not options.dry_run:
+            api.connect()
+        return Candidate(spec.name, api.identity, lambda: api, api)
+
+    for package in ("transformers", "torch" if spec.kind == "hf" else "safetensors"):
+        if find_spec(package) is None:
+            raise missing_extra(f"an {spec.kind}: model", "hf" if spec.kind == "hf" else "olmo")
+    if spec.kind == "olmo":
+        olmo.read_config(hub.model_folder(spec.name, ()))  # before gigabytes are fetched
+    folder = hub.model_folder(spec.name, (*hub.SMALL_FILES, *hub.WEIGHTS))
+    if spec.kind == "hf" and not any(folder.glob("*.safetensors")):
+        folder = hub.model_folder(spec.name, ["pytorch_model*.bin"])
+    name = folder.resolve().name if Path(spec.name).expanduser().is_dir() else spec.name
+    name += " (chat)" * options.chat
+    identity = {
+        "model": f"{spec.kind}:{name}",
+        "files": hub.fingerprint(folder),
+        "chat": options.chat,
+        "dtype": options.dtype,
+        "max_tokens": options.max_tokens or LOCAL_MAX_TOKENS,
+        "max_context": options.max_context,
+    }
+
+    def load() -> LocalModel:
+        tokenizer = _tokenizer(folder)
+        backend, limit = _backend(spec, folder, options.dtype, overrides or {})
+        return LocalModel(name, identity, backend, tokenizer, options.max_context or limit)
+
+    return Candidate(name + " (JAX)" * (spec.kind == "olmo"), identity, load)
+
+
+def _tokenizer(folder: Path) -> Any:
+    os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # olmo: needs no torch
+    import transformers
+
+    try:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    except Exception as error:  # transformers has no one class for files that it cannot load
+        raise StateBenchError(f"{folder} has no usable tokenizer ({describe(error)}).") from None
+    if not tokenizer.encode("a <- 3;", add_special_tokens=False):
+        raise StateBenchError(f"{folder} has no tokenizer. Put its tokenizer.json there.")
+    return tokenizer
+
+
+def _backend(
+    spec: Spec, folder: Path, dtype: str, overrides: Mapping[str, Any]
+) -> tuple[Backend, int]:
+    """With the most tokens that the model takes."""
+    if spec.kind == "olmo":
+        from statebench_jax.llm.jax_backend import JaxBackend
+
+        values, limit = olmo.read_config(folder)
+        return JaxBackend(str(folder), values, dtype, overrides), limit
+    from statebench_jax.llm.torch_backend import TorchBackend
+
+    backend = TorchBackend(folder, dtype)
+    config = backend.model.config.get_text_config()
+    limits = (getattr(config, name, None) for name in _LIMITS)
+    return backend, next((limit for limit in limits if limit and limit > 0), 2**62)

@@ -1,0 +1,133 @@
+"""Reading Olmo's safetensors into our layers. Each device's shard is read by itself."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import numpy as np
+from flax import traverse_util
+
+from statebench_jax import hub, sharding
+from statebench_jax.config.schema import Model
+from statebench_jax.errors import StateBenchError, describe, missing_extra
+from statebench_jax.models.stack import Params, Stack
+
+_OUTER = {"embedding": "model.embed_tokens", "head": "lm_head", "final_norm": "model.norm"}
+_NORMS = {
+    "mixer_in": ("input_layernorm", "attention_layer_norm"),
+    "mlp_in": ("post_attention_layernorm", "feedforward_layer_norm"),
+    "mixer_out": ("post_attention_layernorm",),
+    "mlp_out": ("post_feedforward_layernorm",),
+}
+_SHORT = {"out": "o_proj", "gate": "g_proj", "out_norm": "o_norm"}
+_FLOATS = ("F16", "BF16", "F32", "F64")
+
+
+class _Place(NamedTuple):
+    """Where one of our parameters may be on disk. Their matrices are ours, transposed."""
+
+    name: str
+    start: int = 0  # along its first axis, in a tensor that holds several of ours
+    rows: int = 0  # of such a tensor
+
+
+def _places(path: tuple[str, ...], config: Model) -> list[_Place]:
+    if path[0] in _OUTER:
+        return [_Place(f"{_OUTER[path[0]]}.weight")]
+    index, part = int(path[0].removeprefix("layer_")), path[1]
+    layer = f"model.layers.{index}"
+    if part in _NORMS:
+        return [_Place(f"{layer}.{name}.weight") for name in _NORMS[part]]
+    name = path[2]
+    if part == "mlp":
+        return [_Place(f"{layer}.mlp.{name}_proj.weight")]
+    mixer = f"{layer}.{'linear_attn' if config.layers[index] == 'gdn' else 'self_attn'}"
+    if name in ("A_log", "dt_bias"):
+        return [_Place(f"{mixer}.{name}")]
+    if name.endswith("_conv"):
+        keys, values = (config.gdn_heads * n for n in (config.gdn_key_dim, config.gdn_value_dim))
+        fused = _Place(f"{mixer}.conv1d.weight", keys * "qkv".index(name[0]), 2 * keys + values)
+        return [_Place(f"{mixer}.{name}1d.weight"), fused]
+    theirs = _SHORT.get(name, name if name.endswith("_norm") else f"{name}_proj")
+    return [_Place(f"{mixer}.{theirs}.weight")]
+
+
+@contextlib.contextmanager
+def _tensors(folder: Path) -> Iterator[dict[str, Any]]:
+    """Each tensor by name, not yet read."""
+    try:
+        import safetensors
+    except ImportError:
+        raise missing_extra("reading Olmo weights", "hf") from None
+    index, names = folder / "model.safetensors.index.json", ["model.safetensors"]
+    with contextlib.ExitStack() as stack:
+        found = {}
+        try:
+            if index.exists():
+                names = sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
+            for name in names:
+                file = stack.enter_context(safetensors.safe_open(folder / name, "numpy"))
+                found |= {key: file.get_slice(key) for key in file.keys()}  # noqa: SIM118
+        except (OSError, ValueError, KeyError, safetensors.SafetensorError) as error:
+            raise StateBenchError(
+                f"the safetensors in {folder} are missing or damaged ({describe(error)}). "
+                "Download them again."
+            ) from None
+        yield found
+
+
+def load_params(name: str, model: Stack, mesh: sharding.AnyMesh, dtype: str) -> Params:
+    """Matrices come as `dtype`, and vectors and convolutions as float32."""
+    folder, boxed = hub.model_folder(name, (*hub.SMALL_FILES, *hub.WEIGHTS)), model.abstract_params()
+    shapes = traverse_util.flatten_dict(nn.unbox(boxed))
+    shardings = traverse_util.flatten_dict(sharding.param_shardings(mesh, boxed))
+    tied = json.loads((folder / "config.json").read_bytes()).get("tie_word_embeddings")
+    with _tensors(folder) as tensors:
+        found = {}
+        for path in shapes:
+            places = _places(("embedding",) if tied and path == ("head",) else path, model.config)
+            found[path] = next((place for place in places if place.name in tensors), None)
+            if found[path] is None:
+                raise StateBenchError(f"the weights of {name} lack {places[0].name}.")
+        used = {place.name for place in found.values() if place} | {"lm_head.weight"}
+        for extra in sorted(tensors.keys() - used):
+            raise StateBenchError(f"{name} has the weight {extra}, which olmo: does not implement.")
+        params = {
+            path: _load(tensors[place.name], place, path, shapes[path].shape, shardings[path], dtype)
+            for path, place in found.items()
+            if place
+        }
+    return traverse_util.unflatten_dict(params)
+
+
+def _load(
+    tensor: Any,
+    place: _Place,
+    path: tuple[str, ...],
+    shape: tuple[int, ...],
+    where: jax.sharding.NamedSharding,
+    dtype: str,
+) -> jax.Array:
+    convolution, transposed = path[-1].endswith("_conv"), path != ("embedding",)
+    expected = list(shape[::-1] if transposed else shape)
+    if convolution:
+        expected = [place.rows or shape[1], 1, shape[0]]
+    if tensor.get_shape() != expected or tensor.get_dtype() not in _FLOATS:
+        raise StateBenchError(
+            f"{place.name} is {tensor.get_dtype()} {tensor.get_shape()}, but config.json calls "
+            f"for floats of shape {expected}."
+        )
+
+    def shard(index: Any) -> np.ndarray:
+        cuts = [slice(*cut.indices(size)[:2]) for cut, size in zip(index, shape, strict=True)]
+        if convolution:
+            rows = slice(place.start + cuts[1].start, place.start + cuts[1].stop)
+            return tensor[rows][:, 0, cuts[0]].T.astype(np.float32)
+        part = tensor[tuple(cuts[::-1])].T if transposed else tensor[tuple(cuts)]
+        return np.ascontiguousarray(part, dtype if len(shape) > 1 else np.float32)
+
+    return jax.make_array_from_callback(shape, where, shard)

@@ -1,0 +1,203 @@
+"""The report's figures. Each is None where the results hold nothing to draw it from."""
+
+import collections
+import statistics
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from statebench_jax.reports.curves import Curve, Point, levels_of
+from statebench_jax.reports.entries import Entry, labels
+from statebench_jax.scoring.plot import length_axis, model_style
+
+_MOST_PANELS = 16
+_ENOUGH = 16  # programs of one length, to split by sensitivity
+
+
+class Sheet:
+    """Panels that share a legend. A model looks the same in every figure of a report."""
+
+    def __init__(self, titles: Sequence[str], looks: dict[str, int], ylabel: str):
+        titles = titles[:_MOST_PANELS]
+        columns = len(titles) if len(titles) <= 3 else 2 if len(titles) == 4 else 3
+        lines = -(-len(titles) // columns)
+        size = (max(6.5, 4.6 * columns), 2.9 * lines + 0.9)
+        self.figure = Figure(figsize=size, layout="constrained")
+        self.panels: dict[str, Axes] = {}
+        self._looks, self._drawn = looks, dict[str, None]()
+        for index, title in enumerate(titles):
+            axes = self.panels[title] = self.figure.add_subplot(lines, columns, index + 1)
+            axes.set_title(title, fontsize=10)
+            axes.set_ylabel(ylabel * (index % columns == 0))
+            axes.spines[["top", "right"]].set_visible(False)
+
+    def style(self, model: str) -> dict[str, Any]:
+        self._drawn[model] = None
+        return model_style(self._looks.setdefault(model, len(self._looks)))
+
+    def line(self, axes: Axes, model: str, points: Sequence[Point]) -> None:
+        axes.set_ylim(-0.04, 1.04)
+        if points:
+            (x, mean, low, high), style = zip(*points, strict=True), self.style(model)
+            axes.plot(x, mean, linewidth=1.4, markerfacecolor="none", **style)
+            axes.fill_between(x, low, high, color=style["color"], alpha=0.13, linewidth=0)
+
+    def finish(self) -> Figure:
+        names = sorted(self._drawn, key=self._looks.__getitem__)
+        handles = [Line2D([], [], markerfacecolor="none", **self.style(name)) for name in names]
+        fitting = int(self.figure.get_figwidth() / (0.8 + 0.085 * max(map(len, ["", *names]))))
+        lines = -(-len(names) // max(1, fitting)) or 1
+        columns = -(-len(names) // lines) or 1
+        self.figure.set_figheight(self.figure.get_figheight() + 0.22 * (lines - 1))
+        self.figure.legend(handles, names, loc="outside lower center", ncols=columns, frameon=False)
+        return self.figure
+
+
+def by_length(curves: Sequence[Curve], looks: dict[str, int], metric: str = "exact") -> Figure | None:
+    """The paper's figure: a panel a level, and a line a model."""
+    if not any(curve.points(metric) for curve in curves):
+        return None
+    sheet = Sheet(levels_of(curves), looks, f"{metric} accuracy")
+    for level, axes in sheet.panels.items():
+        here = [curve for curve in curves if curve.level == level]
+        lengths = {max(1, e["assignments"]) for curve in here for e in curve.examples}
+        for curve in here:
+            sheet.line(axes, curve.model, [p._replace(x=max(1, p.x)) for p in curve.points(metric)])
+        tasks = [entry.settings.task for curve in here for entry in curve.seeds if entry.settings]
+        if len(ranges := {(t.min_assignments, t.max_assignments) for t in tasks}) == 1:
+            axes.axvspan(*ranges.pop(), color="0.92", zorder=0)
+        if lengths:
+            length_axis(axes, sorted(lengths), apart=max(2, (max(lengths) / min(lengths)) ** 0.15))
+        else:
+            axes.text(0.5, 0.5, "not scored yet", ha="center", transform=axes.transAxes)
+    return sheet.finish()
+
+
+def _grouped(curves: Iterable[Curve], title: Callable[[Curve], str]) -> dict[str, list[Curve]]:
+    groups = collections.defaultdict(list)
+    for curve in curves:
+        groups[title(curve)].append(curve)
+    return groups
+
+
+def by_sensitivity(curves: Sequence[Curve], looks: dict[str, int]) -> Figure | None:
+    """Sensitivity grows with length, so each panel keeps to the length that divides most."""
+    panels = {}
+    plain = (curve for curve in curves if not curve.kind.filler)
+    for title, here in _grouped(plain, lambda c: f"{c.level}\n{c.kind.caption()}").items():
+        marks = collections.defaultdict(list)
+        for curve in here:
+            by_its_length = collections.defaultdict(list)
+            for e in curve.examples:
+                if e.get("sensitivity") is not None and e["exact"] is not None:
+                    by_its_length[e["assignments"]].append(e)
+            for length, each in by_its_length.items():
+                if len(each) >= _ENOUGH and len({e["sensitivity"] for e in each}) > 1:
+                    marks[length].append(each)
+        spread = {
+            n: sum(statistics.pvariance([float(e["exact"]) for e in each]) for each in groups)
+            for n, groups in marks.items()
+        }
+        if any(spread.values()):
+            length = max(spread, key=spread.__getitem__)
+            values = [e["sensitivity"] for each in marks[length] for e in each]
+            panels[title.replace("\n", f", {length:,} assignments\n")] = here, length, values
+    if not panels:
+        return None
+    sheet = Sheet(list(panels), looks, "exact accuracy")
+    for title, axes in sheet.panels.items():
+        here, length, values = panels[title]
+        quarter = np.searchsorted(np.quantile(values, [0.25, 0.5, 0.75]), values)
+        centres = {v: np.mean(values, where=quarter == q) for v, q in zip(values, quarter, strict=True)}
+        for curve in here:
+
+            def centre(e: Mapping[str, Any], at: int = length, of: Mapping = centres) -> Any:
+                return of.get(e.get("sensitivity")) if e["assignments"] == at else None
+
+            sheet.line(axes, curve.model, curve.points(by=centre))
+        axes.set_xlabel("sensitivity, by quarter of the programs")
+    return sheet.finish()
+
+
+def _across(
+    panels: Mapping[str, Sequence[Curve]], name: str, looks: dict[str, int]
+) -> Sheet | None:
+    """Accuracy against one field of the rows, over the lengths that all of its values share."""
+    lines = {}
+    for title, here in panels.items():
+        lengths = collections.defaultdict(set)
+        for curve in here:
+            lengths[getattr(curve.kind, name)] |= {e["assignments"] for e in curve.examples}
+        if len(lengths) > 1 and (shared := set.intersection(*lengths.values())):
+            span = " to ".join(f"{n:,}" for n in sorted({min(shared), max(shared)}))
+            lines[title.replace("\n", f", {span} assignments\n")] = here, shared, sorted(lengths)
+    if not lines:
+        return None
+    sheet = Sheet(list(lines), looks, "exact accuracy")
+    for title, axes in sheet.panels.items():
+        here, shared, values = lines[title]
+        places = {value: at if isinstance(value, str) else value for at, value in enumerate(values)}
+        for model, own in _grouped(here, lambda curve: curve.model).items():
+
+            def place(e: Mapping[str, Any], of: Mapping = places, within: set = shared) -> Any:
+                return of[e[name]] if e["assignments"] in within else None
+
+            points = sorted(point for curve in own for point in curve.points(by=place))
+            sheet.line(axes, model, points * (len(points) > 1))
+        texts = [value if isinstance(value, str) else f"{value:.0%}" for value in values]
+        axes.set_xticks(list(places.values()), texts, rotation=20 * (len("".join(texts)) > 40))
+        axes.set_xlabel("share of lines that are filler" if name == "filler" else name)
+    return sheet
+
+
+def by_filler(curves: Sequence[Curve], looks: dict[str, int]) -> Figure | None:
+    panels = collections.defaultdict(list)
+    for kind in sorted({curve.kind.filler_kind for curve in curves} - {""}):
+        for curve in curves:
+            if curve.kind.filler_kind in (kind, ""):
+                rows = curve.kind._replace(filler=0).caption()
+                panels[f"{curve.level}, {kind} filler\n{rows}"].append(curve)
+    sheet = _across(panels, "filler", looks)
+    return sheet.finish() if sheet else None
+
+
+def by_format(curves: Sequence[Curve], looks: dict[str, int]) -> Figure | None:
+    panels = _grouped(curves, lambda c: f"{c.level}\n{c.kind._replace(format='').caption()}")
+    sheet = _across(panels, "format", looks)
+    return sheet.finish() if sheet else None
+
+
+def choice_against_exact(curves: Sequence[Curve], looks: dict[str, int]) -> Figure | None:
+    panels = _grouped((c for c in curves if c.points("choice")), lambda curve: curve.kind.suite)
+    if not panels:
+        return None
+    sheet = Sheet(list(panels), looks, "choice accuracy")
+    for suite, axes in sheet.panels.items():
+        axes.plot([0, 1], [0, 1], color="0.7", linewidth=1)
+        for curve in panels[suite]:
+            exact = {point.x: point.mean for point in curve.points()}
+            pairs = [(exact[point.x], point.mean) for point in curve.points("choice")]
+            style = sheet.style(curve.model)
+            axes.plot(*zip(*pairs, strict=True), linestyle="", markerfacecolor="none", **style)
+        axes.set(xlabel="exact accuracy", xlim=(-0.04, 1.04), ylim=(-0.04, 1.04))
+    return sheet.finish()
+
+
+def losses(entries: Sequence[Entry], looks: dict[str, int]) -> Figure | None:
+    trained = [entry for entry in entries if entry.metrics]
+    if not trained:
+        return None
+    sheet = Sheet(list(dict.fromkeys(entry.task for entry in trained)), looks, "training loss")
+    for task, axes in sheet.panels.items():
+        for entry, name in labels([entry for entry in trained if entry.task == task]).items():
+            steps, loss = zip(*((line["step"], line["loss"]) for line in entry.metrics), strict=True)
+            style = sheet.style(name) | {"markevery": [-1], "markerfacecolor": "none"}
+            axes.plot(steps, np.maximum(loss, 1e-4), linewidth=1, **style)
+        axes.set(xlabel="step", yscale="log")
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.yaxis.set_minor_formatter("")
+    return sheet.finish()

@@ -1,0 +1,37 @@
+"""What the scoring loop asks of a model."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from jaxtyping import Int
+
+from statebench_jax.tasks import Document
+
+
+class Question(NamedTuple):
+    document: Document
+    choices: Int[np.ndarray, "choices R"]
+    repeat: int = 0  # of a model that may answer differently each time
+
+
+class Reply(NamedTuple):
+    values: list[str]  # greedy output, for each queried register
+    choice_scores: list[float]  # mean log-probability of each choice's scored tokens
+    outcome: str | None = None  # of a reply that is neither right nor wrong
+    notes: Mapping[str, Any] = {}  # more for its line of examples.jsonl
+
+
+class Scorer(Protocol):
+    weights: str  # changes when the model does
+    details: dict[str, Any]  # "step", "dtype", "precision" and "method"
+
+    def unfamiliar(self, document: Document) -> set[tuple[str, str]]:
+        """What the document holds that training never showed, as (kind of thing, name)."""
+
+    def reply(self, questions: Sequence[Question]) -> list[Reply]: ...
+
+    def in_float32(self) -> "Scorer | None":
+        """The same model in full float32 arithmetic, or None if this one is that already."""
+
+

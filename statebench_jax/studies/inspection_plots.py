@@ -1,0 +1,94 @@
+"""What `inspect` finds, and its two plots."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+from matplotlib.figure import Figure
+
+from statebench_jax.scoring.plot import length_axis
+from statebench_jax.storage.files import Record
+
+_MOST_LABELS = 48
+
+
+class Gates(NamedTuple):
+    start: int  # tokens before these
+    tokens: list[str]
+    heads: list[str]
+    alpha: Float[np.ndarray, "H T"]
+    beta: Float[np.ndarray, "H T"]
+
+    @property
+    def eigenvalue(self) -> Float[np.ndarray, "H T"]:
+        """Of the transition, along the key. Its other eigenvalues are α."""
+        return self.alpha * (1 - self.beta)
+
+    def records(self) -> list[Record]:
+        values = {"alpha": self.alpha, "beta": self.beta, "eigenvalue": self.eigenvalue}
+        return [
+            {"place": self.start + t, "token": token, "head": head}
+            | {name: round(float(each[h, t]), 6) for name, each in values.items()}
+            for h, head in enumerate(self.heads)
+            for t, token in enumerate(self.tokens)
+        ]
+
+
+class Probe(NamedTuple):
+    """The model's answer, had the program ended after that many statements."""
+
+    statements: int
+    last: str
+    expected: dict[str, str]
+    values: dict[str, str]
+
+    @property
+    def wrong(self) -> list[str]:
+        return [name for name, value in self.expected.items() if self.values[name] != value]
+
+
+def draw_gates(gates: Gates, name: str) -> Figure:
+    height = min(0.9 + 0.2 * len(gates.heads), 8)
+    size = (max(7, 3 + 0.125 * len(gates.tokens)), 3 * height + 0.8)
+    figure = Figure(figsize=size, layout="constrained")
+    panels = [
+        ("α: the share of the state that is kept", gates.alpha, "viridis", 0, 1),
+        ("β: 1 overwrites along the key, and 2 reflects", gates.beta, "viridis", 0, 2),
+        ("eigenvalue α(1 − β): −1 is a swap", gates.eigenvalue, "RdBu", -1, 1),
+    ]
+    words = [" ".join(token.split())[:10] for token in gates.tokens]
+    every = -(-len(gates.heads) // _MOST_LABELS)
+    for axes, (title, values, colours, low, high) in zip(figure.subplots(3), panels, strict=True):
+        image = axes.imshow(values, colours, aspect="auto", vmin=low, vmax=high, interpolation="none")
+        figure.colorbar(image, ax=axes, pad=0.01, aspect=8)
+        axes.set_title(title, fontsize=10, loc="left")
+        axes.set_yticks(range(0, len(gates.heads), every), gates.heads[::every], fontsize=8)
+        axes.set_xticks(range(len(words)), words, rotation=90, fontsize=7, parse_math=False)
+    figure.suptitle(f"{name}: gates from token {gates.start:,}", parse_math=False)
+    return figure
+
+
+def draw_probes(probes: Sequence[Probe], name: str) -> Figure:
+    names = list(dict.fromkeys(each for probe in probes for each in probe.expected))
+    figure = Figure(figsize=(9, 1.9 + 0.28 * len(names)), layout="constrained")
+    axes = figure.subplots()
+    for wrong, style in ((False, {"c": "#0072B2", "s": 12}), (True, {"c": "#D55E00", "marker": "x"})):
+        points = [
+            (probe.statements, names.index(each))
+            for probe in probes
+            for each in probe.expected
+            if (each in probe.wrong) == wrong
+        ]
+        if points:
+            axes.scatter(*zip(*points, strict=True), label="wrong" if wrong else "right", **style)  # type: ignore[misc, arg-type]
+    if first := next((probe for probe in probes if probe.wrong), None):
+        label = f"first wrong, after {first.statements:,}"
+        axes.axvline(first.statements, color="0.4", linestyle="--", linewidth=1, label=label)
+    length_axis(axes, [probe.statements for probe in probes], apart=1.8)
+    axes.set_yticks(range(len(names)), names, parse_math=False)
+    axes.set(xlabel="statements read", ylim=(len(names) - 0.5, -0.5))
+    axes.set_title(f"{name}: its answer, had the program ended there", parse_math=False)
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside lower center", ncols=3, frameon=False)
+    return figure
