@@ -141,7 +141,8 @@ def _introduce(trainer: Trainer, packer: Packer, folder: RunFolder) -> None:
         "model": f"{settings.name} ({', '.join(model.layers)}), "
         f"{trainer.model.count_params():,} parameters",
         "delta rule": model.delta_method + " (no gdn layer here)" * ("gdn" not in model.layers),
-        "attention": model.attention_kernel * any(name in ATTENTION_LAYERS for name in model.layers),
+        "attention": model.attention_kernel
+        * any(name in ATTENTION_LAYERS for name in model.layers),
         "task": _describe(task_kinds(task)),
         "steps": "; then ".join(stages) or "none",
         "run folder": str(folder.path),

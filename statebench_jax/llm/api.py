@@ -72,7 +72,9 @@ def _get_model(name: str, options: Options, max_tokens: int) -> Any:
     hook = sys.excepthook
     try:
         key = "none" if keyless else None
-        model = get_model(name, config=config, base_url=options.base_url, api_key=key, memoize=False)
+        model = get_model(
+            name, config=config, base_url=options.base_url, api_key=key, memoize=False
+        )
     except Exception as error:  # a missing key, package or provider: each in its own class
         raise StateBenchError(f"cannot use api:{name}. {_plain(error)}") from None
     finally:
@@ -172,7 +174,9 @@ class ApiModel:
                 self._failures = 0
                 return _response(output, time.monotonic() - started)
             except Exception as raised:  # each provider's library has its own classes
-                error = raised.last_attempt.exception() if hasattr(raised, "last_attempt") else raised
+                error = (
+                    raised.last_attempt.exception() if hasattr(raised, "last_attempt") else raised
+                )
             cause = _plain(getattr(error, "provider_message", None) or error) or "it timed out"
             status = getattr(error, "status_code", None)
             if status == 413 or (status in (400, 422, 500, None) and _OVERFLOW.search(cause)):

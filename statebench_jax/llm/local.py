@@ -75,7 +75,9 @@ class LocalModel:
         if not self._chat:
             return _Prompt(self._tokenizer, "\n\n".join(text for _, text in messages))
         turns = [{"role": role, "content": text} for role, text in messages]
-        text = self._tokenizer.apply_chat_template(turns, tokenize=False, add_generation_prompt=True)
+        text = self._tokenizer.apply_chat_template(
+            turns, tokenize=False, add_generation_prompt=True
+        )
         return _Prompt(self._tokenizer, text)
 
     def _too_long(self, tokens: int) -> str | None:

@@ -71,7 +71,9 @@ class Options:
             if name not in OPTION_NAMES:
                 raise unknown("option", name, OPTION_NAMES)
             if name != "dry_run" and not any(spec.kind in kinds for spec in specs):
-                raise StateBenchError(f"{flag} is for {': and '.join(kinds)}: models. Leave it out.")
+                raise StateBenchError(
+                    f"{flag} is for {': and '.join(kinds)}: models. Leave it out."
+                )
             if name in _BOUNDS:
                 values[name] = bounded(flag, value, *_BOUNDS[name])
         for name, valid in (("reasoning_effort", EFFORTS), ("dtype", DTYPES)):

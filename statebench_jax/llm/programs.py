@@ -59,7 +59,9 @@ def evaluate_models(
         raise StateBenchError("no model is named. Give one, as in --model=hf:openai-community/gpt2")
     for key in overrides or {}:
         if "olmo" not in kinds or key in OPTIONS.values():
-            raise StateBenchError(f"--config.{key} would have no effect on these models. See --help.")
+            raise StateBenchError(
+                f"--config.{key} would have no effect on these models. See --help."
+            )
     choosing = {name: options.pop(name, None) for name in OPTIONS}
     if rows is None:
         source = sources.generated(*choose_rows(default_settings(choosing), choosing, preset))

@@ -60,7 +60,9 @@ class Evaluation:
         )
 
     def __repr__(self) -> str:
-        blocks = [f"{model.name}\n\n{model.table}\n\nfiles  {model.folder}" for model in self.models]
+        blocks = [
+            f"{model.name}\n\n{model.table}\n\nfiles  {model.folder}" for model in self.models
+        ]
         if rows := self.comparison:
             blocks.append(f"Paired differences, on the same rows\n{paired.comparison_text(rows)}")
         return "\n\n".join(blocks)
@@ -91,7 +93,9 @@ class Session:
         self.candidates = [loading.find(s, self.options, self._budget, overrides) for s in specs]
         names = [each.name for each in self.candidates]
         self.candidates = [
-            dataclasses.replace(each, name=f"{each.name} {at + 1}") if names.count(each.name) > 1 else each
+            dataclasses.replace(each, name=f"{each.name} {at + 1}")
+            if names.count(each.name) > 1
+            else each
             for at, each in enumerate(self.candidates)
         ]
 
@@ -150,5 +154,7 @@ def run_suite(
         jobs.append((each, subject, folder))
     for each, subject, folder in [] if session.options.dry_run else jobs:
         with session.holding(subject, folder):
-            scored.append(save(subject, folder, *mark(session.ask(each, folder / REPLIES, requests))))
+            scored.append(
+                save(subject, folder, *mark(session.ask(each, folder / REPLIES, requests)))
+            )
     return scored

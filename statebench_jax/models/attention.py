@@ -139,7 +139,9 @@ class Attention(Mixer):
 
         # A call that fills the whole cache, as in training, has nothing before it to attend to.
         whole = capacity == length
-        fused = whole and not window and config.attention_kernel != "blockwise"  # these take every query
+        fused = (
+            whole and not window and config.attention_kernel != "blockwise"
+        )  # these take every query
         asked = None if fused else places
         asking = take_places(x, asked)
         q, k, scale = project("q", asking), project("k", x), dim**-0.5

@@ -82,7 +82,10 @@ def _tensors(folder: Path) -> Iterator[dict[str, Any]]:
 
 def load_params(name: str, model: Stack, mesh: sharding.AnyMesh, dtype: str) -> Params:
     """Matrices come as `dtype`, and vectors and convolutions as float32."""
-    folder, boxed = hub.model_folder(name, (*hub.SMALL_FILES, *hub.WEIGHTS)), model.abstract_params()
+    folder, boxed = (
+        hub.model_folder(name, (*hub.SMALL_FILES, *hub.WEIGHTS)),
+        model.abstract_params(),
+    )
     shapes = traverse_util.flatten_dict(nn.unbox(boxed))
     shardings = traverse_util.flatten_dict(sharding.param_shardings(mesh, boxed))
     tied = json.loads((folder / "config.json").read_bytes()).get("tie_word_embeddings")
@@ -97,7 +100,9 @@ def load_params(name: str, model: Stack, mesh: sharding.AnyMesh, dtype: str) -> 
         for extra in sorted(tensors.keys() - used):
             raise StateBenchError(f"{name} has the weight {extra}, which olmo: does not implement.")
         params = {
-            path: _load(tensors[place.name], place, path, shapes[path].shape, shardings[path], dtype)
+            path: _load(
+                tensors[place.name], place, path, shapes[path].shape, shardings[path], dtype
+            )
             for path, place in found.items()
             if place
         }

@@ -20,7 +20,11 @@ from statebench_jax.models.stack import Stack
 from statebench_jax.models.target import for_platform
 from statebench_jax.user_code import import_file, read_source, reporting_errors
 
-BUILT_IN: dict[str, type[Mixer]] = {"gdn": GatedDeltaNet, "attention": Attention, "sliding_attention": SlidingAttention}
+BUILT_IN: dict[str, type[Mixer]] = {
+    "gdn": GatedDeltaNet,
+    "attention": Attention,
+    "sliding_attention": SlidingAttention,
+}
 
 
 class Plugin(NamedTuple):

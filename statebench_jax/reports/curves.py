@@ -123,7 +123,9 @@ def by_kind(curves: Sequence[Curve]) -> dict[str, list[Curve]]:
     groups: dict[Kind, list[Curve]] = {}
     for curve in curves:
         groups.setdefault(curve.kind, []).append(curve)
-    lengths = {k: {e["assignments"] for c in each for e in c.examples} for k, each in groups.items()}
+    lengths = {
+        k: {e["assignments"] for c in each for e in c.examples} for k, each in groups.items()
+    }
     kept = [kind for kind in groups if len(lengths[kind]) != 1] or list(groups)
     several_streams = len({kind.seed for kind in kept} - {None}) > 1
     return {k.caption() + f", test seed {k.seed}" * several_streams: groups[k] for k in kept}

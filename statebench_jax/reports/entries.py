@@ -123,7 +123,11 @@ def _of_sweep(sweep: epath.Path, number: int, cell: Listed) -> Entry:
 
 
 def _run(folder: epath.Path) -> Entry:
-    record, metrics, examples = RunFolder(folder).read(), read_metrics(folder), read_examples(folder)
+    record, metrics, examples = (
+        RunFolder(folder).read(),
+        read_metrics(folder),
+        read_examples(folder),
+    )
     settings, steps = record.settings, record.settings.train.steps
     step = max([0, *(line["step"] for line in metrics[-1:] + examples[:1])])
     if step < steps:
@@ -136,7 +140,9 @@ def _run(folder: epath.Path) -> Entry:
         state = "partly scored"
     code = "".join(without_comments(plugin["source"]) for plugin in record.plugins.values())
     identity = {"code": hashlib.sha256(code.encode()).hexdigest()[:6]}
-    return Entry(folder, settings.name, state, suites.PROGRAMS, settings, identity, examples, metrics)
+    return Entry(
+        folder, settings.name, state, suites.PROGRAMS, settings, identity, examples, metrics
+    )
 
 
 def _other_model(folder: epath.Path) -> Entry:
@@ -145,7 +151,9 @@ def _other_model(folder: epath.Path) -> Entry:
         examples = read_examples(folder)
     elif paths.exists(folder / suites.SUMMARY):
         summary, examples = suites.read_summary(folder)
-    state = FINISHED if paths.exists(folder / PLOT) else "partly scored" if examples else "unfinished"
+    state = (
+        FINISHED if paths.exists(folder / PLOT) else "partly scored" if examples else "unfinished"
+    )
     if failed := count_outcomes(examples)["failed"]:
         state = f"incomplete: {failed:,} of {len(examples):,} examples failed"
     return Entry(

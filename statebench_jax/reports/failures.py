@@ -36,7 +36,9 @@ def on_programs(curves: Sequence[Curve]) -> list[Failure]:
     """The shortest failure of a model on a level, taking the models in turn."""
     by_model: dict[str, list[tuple[Curve, Entry, Record]]] = {}
     for curve in curves:
-        wrong = [(curve, s, e) for s, each in curve.seeds.items() for e in each if e["exact"] is False]
+        wrong = [
+            (curve, s, e) for s, each in curve.seeds.items() for e in each if e["exact"] is False
+        ]
         if wrong:
             shortest = min(wrong, key=lambda found: found[2]["assignments"])
             by_model.setdefault(curve.model, []).append(shortest)

@@ -57,7 +57,9 @@ class Sheet:
         return self.figure
 
 
-def by_length(curves: Sequence[Curve], looks: dict[str, int], metric: str = "exact") -> Figure | None:
+def by_length(
+    curves: Sequence[Curve], looks: dict[str, int], metric: str = "exact"
+) -> Figure | None:
     """The paper's figure: a panel a level, and a line a model."""
     if not any(curve.points(metric) for curve in curves):
         return None
@@ -112,7 +114,9 @@ def by_sensitivity(curves: Sequence[Curve], looks: dict[str, int]) -> Figure | N
     for title, axes in sheet.panels.items():
         here, length, values = panels[title]
         quarter = np.searchsorted(np.quantile(values, [0.25, 0.5, 0.75]), values)
-        centres = {v: np.mean(values, where=quarter == q) for v, q in zip(values, quarter, strict=True)}
+        centres = {
+            v: np.mean(values, where=quarter == q) for v, q in zip(values, quarter, strict=True)
+        }
         for curve in here:
 
             def centre(e: Mapping[str, Any], at: int = length, of: Mapping = centres) -> Any:
@@ -194,7 +198,9 @@ def losses(entries: Sequence[Entry], looks: dict[str, int]) -> Figure | None:
     sheet = Sheet(list(dict.fromkeys(entry.task for entry in trained)), looks, "training loss")
     for task, axes in sheet.panels.items():
         for entry, name in labels([entry for entry in trained if entry.task == task]).items():
-            steps, loss = zip(*((line["step"], line["loss"]) for line in entry.metrics), strict=True)
+            steps, loss = zip(
+                *((line["step"], line["loss"]) for line in entry.metrics), strict=True
+            )
             style = sheet.style(name) | {"markevery": [-1], "markerfacecolor": "none"}
             axes.plot(steps, np.maximum(loss, 1e-4), linewidth=1, **style)
         axes.set(xlabel="step", yscale="log")

@@ -63,7 +63,9 @@ def report(folders: Folder | Sequence[Folder], out: Folder | None = None) -> Rep
         path = path / "report.html"
     entries, beside = collect(folders), path.with_name(f"{path.stem}-files")
     page = Page("StateBench report", beside.name)
-    unfinished = [f"{each.folder.name} is {each.state}" for each in entries if each.state != FINISHED]
+    unfinished = [
+        f"{each.folder.name} is {each.state}" for each in entries if each.state != FINISHED
+    ]
     if unfinished:
         share = f"{len(unfinished)} of {len(entries)} runs are not finished."
         page.text("p", f"{share} The last table says how far each got.", "warning")
@@ -102,7 +104,9 @@ def _programs(
         page.text("h3", caption)
         page.table(f"reach-{caption}", reaches[caption])
         if number < _MOST_KINDS:
-            note = "Bands span the seeds, or for one seed a 95% interval. Grey is the training range."
+            note = (
+                "Bands span the seeds, or for one seed a 95% interval. Grey is the training range."
+            )
             page.figure(f"exact-{caption}", figures.by_length(here, looks), note)
             if figure := figures.by_length(here, looks, "choice"):
                 page.figure(f"choice-{caption}", figure, "The same by choice, the paper's measure.")

@@ -106,7 +106,11 @@ def usage_table(names: Mapping[Entry, str]) -> Table:
     """How the examples of other people's models ended, and what they cost."""
     records = []
     for entry, name in names.items():
-        asked = [f"{k.replace('_', ' ')} {v}" for k in _SETTINGS if (v := entry.identity.get(k)) is not None]
+        asked = [
+            f"{k.replace('_', ' ')} {v}"
+            for k in _SETTINGS
+            if (v := entry.identity.get(k)) is not None
+        ]
         counts = count_outcomes(entry.examples)
         record = {"model": name, "settings": ", ".join(asked)} | {n: counts[n] for n in OUTCOMES}
         records.append(record | count_usage(entry.examples))
@@ -119,10 +123,19 @@ def comparison_table(rows: list[Record]) -> Table:
 
 def suite_table(results: Mapping[str, Summary]) -> Table:
     records = [{"model": name, **row} for name, each in results.items() for row in each.rows]
-    order = {key: at for at, key in enumerate(dict.fromkeys((r["panel"], r["group"]) for r in records))}
+    order = {
+        key: at for at, key in enumerate(dict.fromkeys((r["panel"], r["group"]) for r in records))
+    }
     records.sort(key=lambda record: order[record["panel"], record["group"]])
     body = [
-        [r["panel"], r["group"], r["model"], str(r["count"]), summaries.mean_text(r), describe_outcomes(r)]
+        [
+            r["panel"],
+            r["group"],
+            r["model"],
+            str(r["count"]),
+            summaries.mean_text(r),
+            describe_outcomes(r),
+        ]
         for r in records
     ]
     return Table([["measure", "group", "model", "count", "mean", "of note"], *body], records, 3)

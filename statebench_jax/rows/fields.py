@@ -62,7 +62,9 @@ class Row(NamedTuple):
     filler_before: Int[np.ndarray, " F"]
 
 
-def known_formats(format: Any, monoid: Any, more: Sequence[Format] = (), shipped: bool = True) -> list[Format]:
+def known_formats(
+    format: Any, monoid: Any, more: Sequence[Format] = (), shipped: bool = True
+) -> list[Format]:
     """A user's own formats and monoid, then the shipped formats."""
     names = several(coerce("task.format", format, "format")) if format else ()
     words = [word_format(get_monoid(coerce("task.monoid", monoid, "monoid")))] if monoid else []

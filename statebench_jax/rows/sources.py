@@ -20,7 +20,6 @@ from statebench_jax.tasks.examples import draw_example
 from statebench_jax.tasks.program import MAX_VARIABLES
 
 
-
 class Source(NamedTuple):
     indices: Mapping[Cell, Sequence[int]]
     example: Callable[[Cell, int], Example]

@@ -3,11 +3,9 @@
 import base64
 import contextlib
 import dataclasses
-import hashlib
 import signal
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-import numpy as np
 from etils import epath
 from matplotlib.figure import Figure
 

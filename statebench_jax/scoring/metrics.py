@@ -90,5 +90,7 @@ def summarise(examples: Iterable[Record]) -> list[Record]:
         again = [example["float32"]["agrees"] for example in group if "float32" in example]
         row["rechecked"], row["disagreements"] = len(again), again.count(False)
         row |= {name: first[name] for name in (*CELL, "step", "weights")}
-        rows.append(row | count_outcomes(group) | (count_usage(group) if "seconds" in first else {}))
+        rows.append(
+            row | count_outcomes(group) | (count_usage(group) if "seconds" in first else {})
+        )
     return rows

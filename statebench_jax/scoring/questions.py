@@ -33,5 +33,3 @@ class Scorer(Protocol):
 
     def in_float32(self) -> "Scorer | None":
         """The same model in full float32 arithmetic, or None if this one is that already."""
-
-

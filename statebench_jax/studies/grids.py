@@ -10,7 +10,15 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from statebench_jax.config import SIZES, coerce, flatten, get_config, mixer_config, olmo, shipped_configs
+from statebench_jax.config import (
+    SIZES,
+    coerce,
+    flatten,
+    get_config,
+    mixer_config,
+    olmo,
+    shipped_configs,
+)
 from statebench_jax.config.files import shipped_folder, split_size
 from statebench_jax.config.selection import OPTIONS
 from statebench_jax.config.validation import check_key

@@ -57,7 +57,9 @@ class Inspection:
         return "\n".join([*lines, *map(os.fspath, self.files)])
 
     def _repr_html_(self) -> str:
-        images = (base64.b64encode(p.read_bytes()).decode() for p in self.files if p.suffix == ".png")
+        images = (
+            base64.b64encode(p.read_bytes()).decode() for p in self.files if p.suffix == ".png"
+        )
         return "".join(f'<img width="900" src="data:image/png;base64,{each}">' for each in images)
 
 
@@ -94,7 +96,7 @@ def _document(run: Run, program: str | os.PathLike[str] | None, row: dict[str, A
     if program is not None:
         refuse_beside("a program", row, list(row))
         text = os.fspath(program)
-        is_file = os.path.isfile(text) or len(text.split()) == 1 and "." in text[:-1]
+        is_file = os.path.isfile(text) or (len(text.split()) == 1 and "." in text[:-1])
         return run.document(read_small(text) if is_file else text)
     length = 1024 if row["length"] is None else row["length"]
     cells, seed = choose_rows(run.settings, {"lengths": length, "level": row["level"], "filler": 0})

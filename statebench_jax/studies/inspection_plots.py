@@ -60,7 +60,9 @@ def draw_gates(gates: Gates, name: str) -> Figure:
     words = [" ".join(token.split())[:10] for token in gates.tokens]
     every = -(-len(gates.heads) // _MOST_LABELS)
     for axes, (title, values, colours, low, high) in zip(figure.subplots(3), panels, strict=True):
-        image = axes.imshow(values, colours, aspect="auto", vmin=low, vmax=high, interpolation="none")
+        image = axes.imshow(
+            values, colours, aspect="auto", vmin=low, vmax=high, interpolation="none"
+        )
         figure.colorbar(image, ax=axes, pad=0.01, aspect=8)
         axes.set_title(title, fontsize=10, loc="left")
         axes.set_yticks(range(0, len(gates.heads), every), gates.heads[::every], fontsize=8)
@@ -73,7 +75,10 @@ def draw_probes(probes: Sequence[Probe], name: str) -> Figure:
     names = list(dict.fromkeys(each for probe in probes for each in probe.expected))
     figure = Figure(figsize=(9, 1.9 + 0.28 * len(names)), layout="constrained")
     axes = figure.subplots()
-    for wrong, style in ((False, {"c": "#0072B2", "s": 12}), (True, {"c": "#D55E00", "marker": "x"})):
+    for wrong, style in (
+        (False, {"c": "#0072B2", "s": 12}),
+        (True, {"c": "#D55E00", "marker": "x"}),
+    ):
         points = [
             (probe.statements, names.index(each))
             for probe in probes

@@ -14,12 +14,12 @@ from statebench_jax.data.pipeline import batches
 from statebench_jax.display import Progress
 from statebench_jax.errors import Interrupted, StateBenchError
 from statebench_jax.models.stack import Params
+from statebench_jax.signals import deferred_signals
 from statebench_jax.storage import lock
 from statebench_jax.storage.folder import RunFolder
 from statebench_jax.storage.metrics import MetricsLog
 from statebench_jax.training.checkpoints import CheckpointWriter
 from statebench_jax.training.profiler import Profiler
-from statebench_jax.signals import deferred_signals
 from statebench_jax.training.step import Metrics, Trainer, TrainState
 
 
