@@ -4,4 +4,4 @@ WORKDIR /statebench-jax
 COPY LICENSE README.md pyproject.toml requirements.txt ./
 COPY configs configs
 COPY statebench_jax statebench_jax
-RUN pip install --no-cache-dir -r requirements.txt '.[tpu,hf]'
+RUN pip install --no-cache-dir -r requirements.txt '.[tpu,hub]'

@@ -3,7 +3,7 @@
 #
 #   launch/local.sh                                  the main job
 #   launch/local.sh --config=gdn:small               another config
-#   EXTRAS=cuda launch/local.sh                      with extras: cuda, tpu, hf
+#   EXTRAS=cuda launch/local.sh                      with extras: cuda, tpu, hub
 #   launch/local.sh --dry-run                        print the commands, and run none
 set -euo pipefail
 checkout=$(cd "$(dirname "$0")/.." && pwd)

@@ -42,7 +42,7 @@ create=(--node-id="$name" --accelerator-type="$type" --runtime-version="$runtime
 install='rm -rf statebench-jax && mkdir statebench-jax && cd statebench-jax'
 install+=' && tar xzf ../statebench-jax.tar.gz && python3 -m pip install -q --user uv'
 install+=' && python3 -m uv venv -q --python 3.12'
-install+=" && python3 -m uv pip install -q --python .venv -r requirements.txt '.[tpu,hf]'"
+install+=" && python3 -m uv pip install -q --python .venv -r requirements.txt '.[tpu,hub]'"
 train="cd statebench-jax && $(quoted .venv/bin/statebench-jax train "${train_flags[@]}" \
   --workdir="$workdir" --coordinator=auto --config.mesh.platform=tpu)"
 

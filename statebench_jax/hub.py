@@ -21,7 +21,7 @@ def model_folder(name: str, patterns: Sequence[str]) -> Path:
         try:
             import huggingface_hub
         except ImportError:
-            raise missing_extra("a model from the hub", "hf") from None
+            raise missing_extra("a model from the hub", "hub") from None
         try:
             found = huggingface_hub.snapshot_download(
                 name, allow_patterns=["config.json", *patterns], ignore_patterns=["*/*"]

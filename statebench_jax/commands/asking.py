@@ -1,8 +1,9 @@
 """The flags that name other people's models and say how to ask them, and how such a job ends."""
 
-from typing import TYPE_CHECKING
+import argparse
+from typing import TYPE_CHECKING, Any
 
-from statebench_jax.commands.flags import Parser
+from statebench_jax.commands.flags import Parser, refuse_overrides
 from statebench_jax.display import say
 from statebench_jax.errors import StateBenchError
 
@@ -26,6 +27,13 @@ def add_flags(parser: Parser, others: str = "") -> None:
     parser.switch("--chat", "hf: and olmo: use the model's chat template")
     parser.flag("--dtype", "DTYPE", "hf: and olmo: float32 on a CPU and bfloat16 elsewhere")
     parser.flag("--max-context", "N", "hf: and olmo: in place of the model's own limit on tokens")
+
+
+def arguments(verb: str, flags: argparse.Namespace, overrides: dict[str, str]) -> dict[str, Any]:
+    """The flags that were given, as the arguments of a suite's function."""
+    refuse_overrides(verb, overrides)
+    given = {name: value for name, value in vars(flags).items() if value is not None}
+    return {"models": given.pop("model"), **given}
 
 
 def show(evaluation: "Evaluation") -> None:

@@ -22,13 +22,16 @@ VERBS = {
     "report": "Compare runs in one page, with PDF figures and CSV and LaTeX tables.",
     "inspect": "Plot a model's gates along a program, and where its answer first goes wrong.",
     "plan": "Find a mesh, memory and FLOPs for a config on hardware that is not here.",
+    "chess": "Score chess moves on familiar and unfamiliar positions, with Stockfish.",
+    "context": "Score what a model learns from its context, on CL-bench, with a judge model.",
+    "coordinate": "Score a team of three language agents in the alem environment.",
 }
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     verb, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if verb in ("-h", "--help"):
-        verbs = "\n".join(f"  {name:<10}{summary}" for name, summary in VERBS.items())
+        verbs = "\n".join(f"  {name:<12}{summary}" for name, summary in VERBS.items())
         print(f"usage: statebench-jax VERB [flags]\n\n{verbs}\n\nEach verb has its own --help.")
         return 0
     if verb == "--version":

@@ -113,7 +113,7 @@ class HuggingFaceTokenizer:
         try:
             import tokenizers
         except ImportError:
-            raise missing_extra("a Hugging Face tokenizer", "hf") from None
+            raise missing_extra("a Hugging Face tokenizer", "hub") from None
         if not tokenizers.__version__.startswith("0."):
             raise StateBenchError(
                 f"tokenizers {tokenizers.__version__} does not say which characters a token "
@@ -170,7 +170,7 @@ def load_tokenizer(name: str, task: Task) -> Tokenizer:
     try:
         import huggingface_hub
     except ImportError:
-        raise missing_extra("a Hugging Face tokenizer", "hf") from None
+        raise missing_extra("a Hugging Face tokenizer", "hub") from None
     try:
         downloaded = huggingface_hub.hf_hub_download(name, "tokenizer.json")
     except Exception as error:  # the hub's client has no one class for network and name errors

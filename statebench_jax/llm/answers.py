@@ -30,9 +30,13 @@ def document_prompt(document: str, question: str) -> str:
     ).lstrip()
 
 
+def without_thoughts(reply: str) -> str:
+    return re.split(r"</think(?:ing)?>", reply)[-1]
+
+
 def without_markup(reply: str) -> str:
     """Without a model's private reasoning, markdown's marks, or LaTeX's."""
-    text = re.split(r"</think(?:ing)?>", reply)[-1]
+    text = without_thoughts(reply)
     text = re.sub(r"\\(?:text\w*|math\w+|boxed)\{([^{}]*)\}", r"\1", text)
     text = re.sub(r"\\(?:text\w*|math\w+|boxed)\{([^{}]*)\}", r"\1", text)  # one within another
     return re.sub(r"```\w*(?=\n)|[*`]|(?<!\w)__|__(?!\w)|\\[()\[\],; ]|\\(?=[_$%])", "", text)

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import html
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from statebench_jax.display import say
 from statebench_jax.llm import loading
 from statebench_jax.llm.api import Budget
 from statebench_jax.llm.loading import Candidate
-from statebench_jax.llm.options import Options
+from statebench_jax.llm.options import Options, Spec
 from statebench_jax.llm.replies import ReplyLog, Request
 from statebench_jax.scoring import paired, summaries
 from statebench_jax.scoring.outcomes import FAILED
@@ -22,6 +23,8 @@ from statebench_jax.storage.files import Record
 from statebench_jax.storage.results import PLOT
 from statebench_jax.storage.suites import REPLIES, Subject, Summary, write_summary
 
+_OWN_SERVER = "openai-api/"
+Folder = str | os.PathLike[str]
 Requests = Callable[[], Iterable[Request]]  # made afresh for each pass, since prompts can be long
 
 
@@ -77,8 +80,8 @@ class Session:
     def __init__(
         self,
         suite: str,
-        models: Sequence[str],
-        out: Any,
+        models: str | Sequence[str],
+        out: Folder | None,
         options: Mapping[str, Any],
         overrides: Mapping[str, Any] | None = None,
         others: Sequence[str] = (),
@@ -89,8 +92,9 @@ class Session:
         self.suite, self._overrides = suite, overrides
         self._budget, self._used = Budget(self.options.token_budget), list[loading.Model]()
         self._named = out is not None
-        self.out = paths.folder_path(out if self._named else f"runs/{suite}")
-        self.candidates = [loading.find(s, self.options, self._budget, overrides) for s in specs]
+        self.out = paths.folder_path(f"runs/{suite}" if out is None else out)
+        self._own_server = any(spec.name.startswith(_OWN_SERVER) for spec in specs)
+        self.candidates = [self._find(spec, self._options_for(spec)) for spec in specs]
         names = [each.name for each in self.candidates]
         self.candidates = [
             dataclasses.replace(each, name=f"{each.name} {at + 1}")
@@ -99,15 +103,32 @@ class Session:
             for at, each in enumerate(self.candidates)
         ]
 
-    def find(self, model: str, **changes: Any) -> Candidate:
-        (spec,), options = loading.specs_of(model), dataclasses.replace(self.options, **changes)
+    def _options_for(self, spec: Spec) -> Options:
+        """Beside a model on a server of the user's, a provider's keeps its own address and key."""
+        elsewhere = self._own_server and not spec.name.startswith(_OWN_SERVER)
+        return dataclasses.replace(self.options, base_url=None) if elsewhere else self.options
+
+    def _find(self, spec: Spec, options: Options) -> Candidate:
         return loading.find(spec, options, self._budget, self._overrides)
+
+    def find(self, model: str, own: Mapping[str, Any]) -> Candidate:
+        """A helper, such as a judge. It shares the bounds, but how it is asked is its `own`."""
+        (spec,) = loading.specs_of(model)
+        checked = Options.checked(dict(own), [spec])
+        changes = {
+            n: getattr(checked, n) for n in ("reasoning_effort", "temperature", "max_tokens")
+        }
+        if checked.base_url or not spec.name.startswith(_OWN_SERVER):
+            changes["base_url"] = checked.base_url
+        return self._find(spec, dataclasses.replace(self.options, **changes))
 
     def folder(self, subject: Subject, among: int) -> epath.Path:
         return subject.folder_in(self.out, alone=self._named and among == 1)
 
-    def announce(self, candidate: Candidate, log: epath.Path, requests: Requests) -> None:
-        say(f"{candidate.name}: {candidate.describe(ReplyLog(log).estimates(requests()))}")
+    def announce(
+        self, candidate: Candidate, log: epath.Path, requests: Requests, task: str = ""
+    ) -> None:
+        say(f"{candidate.name}{task}: {candidate.describe(ReplyLog(log).estimates(requests()))}")
 
     def load(self, candidate: Candidate) -> loading.Model:
         model = candidate.load()

@@ -62,7 +62,7 @@ def _tensors(folder: Path) -> Iterator[dict[str, Any]]:
     try:
         import safetensors
     except ImportError:
-        raise missing_extra("reading Olmo weights", "hf") from None
+        raise missing_extra("reading Olmo weights", "olmo") from None
     index, names = folder / "model.safetensors.index.json", ["model.safetensors"]
     with contextlib.ExitStack() as stack:
         found = {}

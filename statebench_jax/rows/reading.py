@@ -82,7 +82,7 @@ def _from_hub(given: str, name: str, config: str | None, split: str | None) -> I
     try:
         import datasets
     except ImportError:
-        raise missing_extra("reading rows from the hub", "hf") from None
+        raise missing_extra("reading rows from the hub", "hub") from None
     try:
         found = datasets.load_dataset(name, config, split=split, streaming=True)
         for its_name, rows in ({split: found} if split else found).items():

@@ -33,7 +33,7 @@ def arrow() -> ModuleType:
         import pyarrow
         import pyarrow.parquet
     except ImportError:
-        raise missing_extra("Parquet", "hf") from None
+        raise missing_extra("Parquet", "hub") from None
     return pyarrow
 
 

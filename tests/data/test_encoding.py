@@ -125,5 +125,5 @@ def test_unusable_tokenizers_are_refused(tmp_path, monkeypatch):
     with pytest.raises(StateBenchError, match="cannot spell"):
         Speller(load_tokenizer(str(path), Task()), CODE).check_distinguishes()
     monkeypatch.setitem(sys.modules, "tokenizers", None)
-    with pytest.raises(StateBenchError, match="hf extra"):
+    with pytest.raises(StateBenchError, match="hub extra"):
         load_tokenizer(str(path), Task())

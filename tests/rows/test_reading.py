@@ -161,7 +161,7 @@ def test_lines_of_a_csv_are_counted_as_an_editor_counts_them(tmp_path):
         ("rows.jsonl", b"\n", "has no rows"),
         ("rows.json", json.dumps(ROWS)[:-9].encode(), "cut short"),
         ("rows.jsonl.gz", gzip.compress(lines().encode())[:40], "cut short"),
-        ("rows.parquet", b"PAR1 and no more", "cut short|hf extra"),
+        ("rows.parquet", b"PAR1 and no more", "cut short|hub extra"),
         ("rows.jsonl", b'{"prefix": "' + b"a" * 60_000, "line 1, is over 50,000 characters"),
     ],
     ids=range(5),

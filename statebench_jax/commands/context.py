@@ -1,0 +1,24 @@
+"""`context`"""
+
+import argparse
+
+from statebench_jax.commands import asking
+from statebench_jax.commands.flags import Parser
+
+
+def add_flags(parser: Parser) -> None:
+    parser.flag("--rows", "ROWS", "a file, a folder or NAME:CONFIG:SPLIT (default: CL-bench)")
+    parser.flag("--count", "N", "tasks, drawn at random (default: all)")
+    parser.flag("--seed", "N", "of that draw (0)")
+    parser.flag("--judge", "MODEL", "checks the rubrics; without it, answers are only saved")
+    parser.flag("--judge-base-url", "URL", "the judge's server")
+    parser.flag("--judge-effort", "EFFORT", "the judge's reasoning effort")
+    parser.flag("--judge-max-tokens", "N", "of the judge's reply")
+    parser.flag("--out", "DIR", "where the results go (runs/context)")
+    asking.add_flags(parser)
+
+
+def run(flags: argparse.Namespace, overrides: dict[str, str]) -> None:
+    from statebench_jax.companions.context.suite import evaluate_context
+
+    asking.show(evaluate_context(**asking.arguments("context", flags, overrides)))

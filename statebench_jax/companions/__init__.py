@@ -1,0 +1,1 @@
+"""Three published benchmarks that ask the neighbouring question. The core imports none."""

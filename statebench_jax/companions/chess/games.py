@@ -1,0 +1,107 @@
+"""Reading the main lines of a PGN file, past comments, variations and broken games."""
+
+import bz2
+import gzip
+import hashlib
+import io
+import re
+import struct
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import chess
+import chess.pgn
+
+from statebench_jax.errors import StateBenchError, describe
+from statebench_jax.text_files import as_text
+
+_TAG = re.compile(r'\[\s*\w+\s+"')
+_RESULT = re.compile(r"(^|\s)(1-0|0-1|1/2-1/2|\*)$")
+_ASIDES = re.compile(r"\{[^}]*\}|;.*|^%.*|^\[.*|\$\d+|\be\.p\.", re.MULTILINE)
+_NOT_MOVES = re.compile(r"1-0|0-1|1/2(-1/2)?|½-½|\d+\.*|[^\w]*")
+_PACKED = {b"\x1f\x8b": gzip.open, b"BZ": bz2.open}
+_OTHER_PACKINGS = (b"PK", b"\x28\xb5", b"7z", b"\xfd7")
+
+
+class Game(NamedTuple):
+    moves: list[chess.Move]
+    keys: list[bytes]  # of the position after each move
+
+
+def key_of(board: chess.Board) -> bytes:
+    """The same for equal positions, whatever the moves and clocks that led to them."""
+    masks = (board.pawns, board.knights, board.bishops, board.rooks, board.queens, board.kings)
+    passant = board.ep_square if board.has_legal_en_passant() else 0
+    rest = (board.occupied_co[chess.WHITE], board.clean_castling_rights(), passant, board.turn)
+    return hashlib.blake2b(struct.pack("8QB?", *masks, *rest), digest_size=8).digest()
+
+
+class _MainLine(chess.pgn.BaseVisitor[Game | None]):
+    """None for a game with an illegal move, another starting position, or other rules."""
+
+    def begin_game(self) -> None:
+        self._game, self._sound = Game([], []), True
+
+    def begin_variation(self) -> chess.pgn.SkipType:
+        return chess.pgn.SKIP
+
+    def visit_move(self, board: chess.Board, move: chess.Move) -> None:
+        self._sound &= bool(move)
+        self._game.moves.append(move)
+
+    def visit_board(self, board: chess.Board) -> None:
+        if len(self._game.keys) < len(self._game.moves):
+            self._game.keys.append(key_of(board))
+        elif not self._game.moves:
+            self._sound &= board.uci_variant == "chess" and board.fen() == chess.STARTING_FEN
+
+    def handle_error(self, error: Exception) -> None:
+        self._sound = False
+
+    def result(self) -> Game | None:
+        return self._game if self._sound and self._game.moves else None
+
+
+def read_games(path: Path) -> Iterator[Game | None]:
+    """None stands for a game that is skipped."""
+    try:
+        with path.open("rb") as file:
+            magic = file.read(2)
+            file.seek(0)
+            if magic in _OTHER_PACKINGS:
+                raise StateBenchError(f"{path} is an archive. Unpack it, and give the .pgn file.")
+            data: Any = _PACKED[magic](file) if magic in _PACKED else file
+            for text in _split(as_text(data, legacy=True)):
+                game = chess.pgn.read_game(io.StringIO(text), Visitor=_MainLine)
+                yield game if game and len(game.moves) == _count_moves(text) else None
+    except (OSError, EOFError, zlib.error) as error:
+        raise StateBenchError(f"cannot read {path} ({describe(error)}).") from None
+
+
+def _count_moves(text: str) -> int:
+    """The library passes over a word that is no move, and would play on with the wrong side."""
+    text, changed = _ASIDES.sub(" ", text), 1
+    while changed:
+        text, changed = re.subn(r"\([^()]*\)", " ", text)
+    words = re.sub(r"(?<!\S)\d+\.+", " ", text).split()
+    return sum(not _NOT_MOVES.fullmatch(word) for word in words)
+
+
+def _split(file: IO[str]) -> Iterator[str]:
+    """Each game's text. Tags start a game, so an unclosed comment spoils only its own."""
+    lines, moving, commenting = list[str](), False, False
+    for line in filter(None, (line.strip("\ufeff\x1a \t\n") for line in file)):
+        tag = bool(_TAG.match(line)) and (not commenting or line.startswith("[Event "))
+        if moving and (tag or (not commenting and _RESULT.search(lines[-1]) and line[:2] == "1.")):
+            yield "\n".join(lines)
+            lines, moving, commenting = [], False, False
+        if not tag and not moving and line[0] in "%;":
+            continue
+        lines.append(line)
+        if not tag:
+            moving, opens, closes = True, line.rfind("{"), line.rfind("}")
+            commenting = opens > closes or (commenting and closes < 0)
+    if lines:
+        yield "\n".join(lines)

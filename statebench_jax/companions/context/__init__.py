@@ -1,0 +1,1 @@
+"""CL-bench: does a model learn what its context teaches?"""

@@ -1,0 +1,1 @@
+"""alem: can three language agents work together over a long horizon?"""
