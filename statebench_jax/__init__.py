@@ -11,6 +11,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from statebench_jax.companions.chess.suite import evaluate_chess as evaluate_chess
+    from statebench_jax.companions.context.suite import evaluate_context as evaluate_context
+    from statebench_jax.companions.coordinate.suite import evaluate_teams as evaluate_teams
     from statebench_jax.config import get_config as get_config
     from statebench_jax.errors import StateBenchError as StateBenchError
     from statebench_jax.fitting import fit as fit
@@ -37,7 +40,10 @@ _HOMES = {
     "audit": "rows.auditing",
     "check_mixer": "models.check",
     "evaluate": "runs",
+    "evaluate_chess": "companions.chess.suite",
+    "evaluate_context": "companions.context.suite",
     "evaluate_models": "llm.programs",
+    "evaluate_teams": "companions.coordinate.suite",
     "fit": "fitting",
     "generate": "rows.generating",
     "get_config": "config",
@@ -49,7 +55,7 @@ _HOMES = {
     "sweep": "studies.sweeping",
 }
 _MODULES = ("config", "errors", "ops", "tasks", "train")
-__all__ = list(_HOMES)
+__all__ = [name for name, home in _HOMES.items() if not home.startswith("companions")]  # extras
 
 
 def __getattr__(name: str) -> Any:

@@ -12,10 +12,12 @@ UNDECODABLE = "\ufffd"  # stands for bytes that are not text
 _SMALL = 2**24
 
 
-codecs.register_error(
-    "statebench-windows",
-    lambda fault: (fault.object[fault.start : fault.end].decode("cp1252", "replace"), fault.end),  # type: ignore[attr-defined]
-)
+def _as_windows(fault: UnicodeError) -> tuple[str, int]:
+    assert isinstance(fault, UnicodeDecodeError)
+    return fault.object[fault.start : fault.end].decode("cp1252", "replace"), fault.end
+
+
+codecs.register_error("statebench-windows", _as_windows)
 
 
 def as_text(data: IO[bytes], legacy: bool = False) -> IO[str]:

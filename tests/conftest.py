@@ -1,10 +1,17 @@
 import os
 import shutil
+import socket
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
 
 # Before JAX loads: stay on the CPU, and keep cloud libraries from seeking a metadata server.
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 os.environ["TPU_SKIP_MDS_QUERY"] = "1"
 os.environ["NO_GCE_CHECK"] = "true"
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["HF_UPDATE_DOWNLOAD_COUNTS"] = "0"  # or `datasets` reports each load to its makers
 # Compiling is most of the suite's time, and optimised code would not repay it.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 " + os.environ.get("XLA_FLAGS", "")
@@ -12,7 +19,8 @@ os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 " + os.environ.get
 import pytest
 
 import statebench_jax as sb
-from tests.support import quick_config
+from tests.chat_server import ChatServer
+from tests.support import need, pretrained, quick_config, wait_until
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -53,3 +61,45 @@ def gpt2():
         if "could not be had from the hub" not in str(error):
             raise
         pytest.skip(f"gpt2's tokenizer is out of reach: {error}")
+
+
+@pytest.fixture
+def server(monkeypatch):
+    pytest.importorskip("inspect_ai", reason="needs the api extra")
+    monkeypatch.setattr("statebench_jax.llm.api.FIRST_WAIT", 0.01)
+    with ChatServer() as running:
+        yield running
+        running.shutdown()
+
+
+@pytest.fixture(scope="session")
+def smollm():
+    """The name of a small chat model, once its files are here."""
+    need(find_spec("torch"), "the peers extra")
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    pretrained(name)
+    return name
+
+
+@pytest.fixture(scope="session")
+def real_server(smollm, tmp_path_factory):
+    """The options that reach `transformers serve`, and that model's name there."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    log = tmp_path_factory.mktemp("serve") / "log.txt"
+    command = [Path(sys.executable).with_name("transformers"), "serve", smollm, "--dtype=float32"]
+    command += ["--host=127.0.0.1", f"--port={port}", "--device=cpu"]
+    with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output) as child:
+
+        def listens():
+            assert child.poll() is None, log.read_text()
+            with socket.socket() as probe:
+                return probe.connect_ex(("127.0.0.1", port)) == 0
+
+        try:
+            wait_until(listens, 300)
+            options = {"base_url": f"http://127.0.0.1:{port}/v1", "concurrency": 1}
+            yield f"api:openai-api/local/{smollm}", options | {"temperature": 0}
+        finally:
+            child.kill()

@@ -1,13 +1,18 @@
 """What several test files share: a quick config, a plain interpreter, and the command line."""
 
+import csv
 import json
 import os
 import re
 import subprocess
 import sys
+import time
 from pathlib import Path
 
+import pytest
+
 import statebench_jax as sb
+from statebench_jax import hub
 from statebench_jax.config.schema import Task
 from statebench_jax.data.encoding import Encoder
 from statebench_jax.data.tokenizers import load_tokenizer
@@ -110,3 +115,30 @@ copy = "Match {{T}} to {{S}}!"
 increment = "Drop {{D}} into {{T}}!"
 assertion = "{{T}} holds {{V}}!"
 """
+
+
+def need(found, what):
+    """Skip without it, unless STATEBENCH_NO_SKIP says that everything was installed."""
+    if not found:
+        (pytest.fail if os.environ.get("STATEBENCH_NO_SKIP") else pytest.skip)(f"needs {what}")
+    return found
+
+
+def pretrained(name):
+    """A model's folder. The test is skipped where the hub is out of reach."""
+    try:
+        return hub.model_folder(name, (*hub.SMALL_FILES, *hub.WEIGHTS))
+    except sb.StateBenchError as error:
+        pytest.skip(str(error))
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it did not happen in time"
+        time.sleep(0.02)
+
+
+def table_of(path):
+    with open(path, newline="", encoding="utf-8-sig") as file:
+        return list(csv.DictReader(file))

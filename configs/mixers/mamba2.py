@@ -18,7 +18,7 @@ FORGET = -1e4  # a log-decay that leaves nothing, and can still be multiplied by
 
 
 def read_chunk(
-    memory: Float[Array, "B H N P"], chunk: tuple[Array, Array, Array, Array]
+    memory: Float[Array, "B H N P"], chunk: tuple[Array, ...]
 ) -> tuple[Float[Array, "B H N P"], Float[Array, "B C H P"]]:
     b, c, x, log_decay = chunk  # [B, C, N], [B, C, N], [B, C, H, P] and [B, C, H]
     x, log_decay = x.swapaxes(1, 2), log_decay.swapaxes(1, 2)

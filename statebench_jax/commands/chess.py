@@ -2,6 +2,7 @@
 
 import argparse
 
+import statebench_jax as sb
 from statebench_jax.commands import asking
 from statebench_jax.commands.flags import Parser
 from statebench_jax.errors import StateBenchError
@@ -21,8 +22,6 @@ def add_flags(parser: Parser) -> None:
 
 
 def run(flags: argparse.Namespace, overrides: dict[str, str]) -> None:
-    from statebench_jax.companions.chess.suite import evaluate_chess
-
     if not flags.pgn:
         raise StateBenchError("chess needs a file of games, as in --pgn=games.pgn")
-    asking.show(evaluate_chess(**asking.arguments("chess", flags, overrides)))
+    asking.show(sb.evaluate_chess(**asking.arguments("chess", flags, overrides)))

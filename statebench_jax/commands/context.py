@@ -2,6 +2,7 @@
 
 import argparse
 
+import statebench_jax as sb
 from statebench_jax.commands import asking
 from statebench_jax.commands.flags import Parser
 
@@ -19,6 +20,4 @@ def add_flags(parser: Parser) -> None:
 
 
 def run(flags: argparse.Namespace, overrides: dict[str, str]) -> None:
-    from statebench_jax.companions.context.suite import evaluate_context
-
-    asking.show(evaluate_context(**asking.arguments("context", flags, overrides)))
+    asking.show(sb.evaluate_context(**asking.arguments("context", flags, overrides)))

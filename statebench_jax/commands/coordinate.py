@@ -2,8 +2,10 @@
 
 import argparse
 
+import statebench_jax as sb
 from statebench_jax.commands import asking
 from statebench_jax.commands.flags import Parser
+from statebench_jax.companions.coordinate.world import set_up
 from statebench_jax.display import say
 
 
@@ -22,11 +24,9 @@ def add_flags(parser: Parser) -> None:
 
 
 def run(flags: argparse.Namespace, overrides: dict[str, str]) -> None:
-    from statebench_jax.companions.coordinate import suite, world
-
     arguments = asking.arguments("coordinate", flags, overrides)
     if arguments.pop("setup"):
-        say(f"alem is ready in {world.set_up(flags.env)}")
+        say(f"alem is ready in {set_up(flags.env)}")
         if not flags.model and not flags.team:
             return
-    asking.show(suite.evaluate_coordination(teams=arguments.pop("team"), **arguments))
+    asking.show(sb.evaluate_teams(teams=arguments.pop("team"), **arguments))

@@ -54,6 +54,19 @@ def _plain(error: object) -> str:
     return " ".join(without_secrets(text).split())[:400]
 
 
+def _unwrapped(raised: Any) -> tuple[Exception, int | None, str]:
+    """The provider's own error, with its HTTP status and its message."""
+    error = raised.last_attempt.exception() if hasattr(raised, "last_attempt") else raised
+    cause = _plain(getattr(error, "provider_message", None) or error) or "it timed out"
+    return error, getattr(error, "status_code", None), cause
+
+
+def is_overflow(error: Exception) -> bool:
+    """Whether the prompt was too long. inspect-ai knows only some servers' ways of saying so."""
+    _, status, cause = _unwrapped(error)
+    return status == 413 or (status in (400, 422, 500, None) and bool(_OVERFLOW.search(cause)))
+
+
 def _get_model(name: str, options: Options, max_tokens: int) -> Any:
     try:
         from inspect_ai.model import GenerateConfig, get_model
@@ -174,12 +187,8 @@ class ApiModel:
                 self._failures = 0
                 return _response(output, time.monotonic() - started)
             except Exception as raised:  # each provider's library has its own classes
-                error = (
-                    raised.last_attempt.exception() if hasattr(raised, "last_attempt") else raised
-                )
-            cause = _plain(getattr(error, "provider_message", None) or error) or "it timed out"
-            status = getattr(error, "status_code", None)
-            if status == 413 or (status in (400, 422, 500, None) and _OVERFLOW.search(cause)):
+                error, status, cause = _unwrapped(raised)
+            if is_overflow(error):
                 return Response(outcome=TOO_LONG, error=cause)
             if status in _ADVICE:
                 self._give_up(f"refused the request ({cause}). {_ADVICE[status]}")
@@ -210,7 +219,7 @@ def _response(output: Any, seconds: float) -> Response:
     reason, usage = output.stop_reason if output.choices else "stop", output.usage
     if reason == "model_length" and not (usage and usage.output_tokens):
         return Response(outcome=TOO_LONG, error=_plain(output.completion))
-    parts = output.message.content if output.choices else ""
+    parts: Any = output.message.content if output.choices else ""
     thoughts = [p.summary or p.reasoning for p in parts if getattr(p, "type", "") == "reasoning"]
     cached = usage and (usage.input_tokens_cache_read or 0) + (usage.input_tokens_cache_write or 0)
     return Response(

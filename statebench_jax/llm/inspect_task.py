@@ -4,16 +4,32 @@ from typing import Any
 
 from inspect_ai import Task, task
 from inspect_ai.dataset import Sample
-from inspect_ai.model import GenerateConfig
+from inspect_ai.model import GenerateConfig, ModelOutput
 from inspect_ai.scorer import CORRECT, INCORRECT, Score, Target, accuracy, grouped, scorer, stderr
-from inspect_ai.solver import TaskState, generate
+from inspect_ai.solver import Generate, TaskState, solver
 
 from statebench_jax.config.selection import choose_rows
 from statebench_jax.llm.answers import program_prompt, read_state
-from statebench_jax.llm.api import PAPER_MAX_TOKENS
+from statebench_jax.llm.api import PAPER_MAX_TOKENS, is_overflow
 from statebench_jax.llm.programs import default_settings
 from statebench_jax.scoring.outcomes import CUT_OFF, RIGHT, TOO_LONG, UNPARSED, WRONG
 from statebench_jax.tasks import draw_example, get_format
+
+
+@solver
+def answer_if_it_fits() -> Any:
+    """A prompt that is too long does not end the evaluation."""
+
+    async def solve(state: TaskState, generate: Generate) -> TaskState:
+        try:
+            return await generate(state)
+        except Exception as error:  # each provider's library has its own classes
+            if not is_overflow(error):
+                raise
+            state.output = ModelOutput.from_content(str(state.model), "", "model_length")
+            return state
+
+    return solve
 
 
 @scorer(metrics=[accuracy(), stderr(), grouped(accuracy(), "level", all=False)])
@@ -57,4 +73,4 @@ def statebench(
             prompt, target = program_prompt(document), document.render()[1]
             samples.append(Sample(prompt, target=target, id=name, metadata=facts))
     config = GenerateConfig(max_tokens=PAPER_MAX_TOKENS, max_retries=5)
-    return Task(samples, solver=generate(), scorer=every_variable(), config=config)
+    return Task(samples, solver=answer_if_it_fits(), scorer=every_variable(), config=config)

@@ -132,7 +132,7 @@ class LocalModel:
         self, document: Document, prompt: _Prompt, gap: str, each: int, room: int
     ) -> tuple[list[str], str, int, bool]:
         """Each value follows the model's own earlier ones."""
-        words, values, text, count = document.format, [], gap, 0
+        words, values, text, count = document.format, list[str](), gap, 0
         pattern, spaced = words.patterns[Kind.ASSERTION], any(" " in v for v in words.values)
         ends = rf"\S.*[\n{re.escape(words.terminator)}]" if spaced else r"\w[^\w-]|^\s*[^\w\s-]"
         for name in document.named_answer():

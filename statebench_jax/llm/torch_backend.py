@@ -26,7 +26,7 @@ class TorchBackend:
         dtype = dtype if dtype != "auto" else "bfloat16" if cuda else "float32"
         transformers.utils.logging.disable_progress_bar()
         try:
-            self.model, found = transformers.AutoModelForCausalLM.from_pretrained(
+            loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
                 folder,
                 dtype=getattr(torch, dtype),
                 device_map="auto" if cuda else None,
@@ -37,6 +37,7 @@ class TorchBackend:
             raise StateBenchError(
                 f"transformers cannot load {folder} as a causal model ({describe(error)})."
             ) from None
+        self.model, found = loaded
         for name in sorted(found["missing_keys"]):  # transformers would fill it at random
             raise StateBenchError(f"the weights in {folder} lack {name}.")
         self.details = {"dtype": dtype, "precision": "default", "method": "transformers"}

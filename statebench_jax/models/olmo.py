@@ -65,7 +65,7 @@ def _tensors(folder: Path) -> Iterator[dict[str, Any]]:
         raise missing_extra("reading Olmo weights", "olmo") from None
     index, names = folder / "model.safetensors.index.json", ["model.safetensors"]
     with contextlib.ExitStack() as stack:
-        found = {}
+        found: dict[str, Any] = {}
         try:
             if index.exists():
                 names = sorted(set(json.loads(index.read_bytes())["weight_map"].values()))

@@ -45,7 +45,8 @@ def on_programs(curves: Sequence[Curve]) -> list[Failure]:
     turns = itertools.chain.from_iterable(itertools.zip_longest(*by_model.values()))
     return [
         Failure(
-            f"{curve.model} on {curve.level}, {e['assignments']:,} assignments ({curve.kind.caption()})",
+            f"{curve.model} on {curve.level}, {e['assignments']:,} assignments "
+            f"({curve.kind.caption()})",
             excerpt(_prefix(entry, e) or f"The row {e.get('example_id')} is not stored here."),
             [(name, value, e["prediction"][name]) for name, value in e["expected"].items()],
             excerpt(e.get("reply", "")),
@@ -88,7 +89,7 @@ def _prefix(entry: Entry, example: Record) -> str | None:
                 continue
         except StateBenchError:
             continue
-        fields = {n: example[n] for n in Cell.__dataclass_fields__} | {"format": words}
+        fields: Record = {n: example[n] for n in Cell.__dataclass_fields__} | {"format": words}
         drawn = draw_example(Cell(**fields), example["seed"], example["index"])
         if row_digest(drawn) == example["row"]:
             return drawn.document.render()[0]

@@ -133,7 +133,7 @@ def _across(
     """Accuracy against one field of the rows, over the lengths that all of its values share."""
     lines = {}
     for title, here in panels.items():
-        lengths = collections.defaultdict(set)
+        lengths: dict[Any, set[int]] = collections.defaultdict(set)
         for curve in here:
             lengths[getattr(curve.kind, name)] |= {e["assignments"] for e in curve.examples}
         if len(lengths) > 1 and (shared := set.intersection(*lengths.values())):
@@ -201,7 +201,8 @@ def losses(entries: Sequence[Entry], looks: dict[str, int]) -> Figure | None:
             steps, loss = zip(
                 *((line["step"], line["loss"]) for line in entry.metrics), strict=True
             )
-            style = sheet.style(name) | {"markevery": [-1], "markerfacecolor": "none"}
+            style = sheet.style(name)
+            style |= {"markevery": [-1], "markerfacecolor": "none"}
             axes.plot(steps, np.maximum(loss, 1e-4), linewidth=1, **style)
         axes.set(xlabel="step", yscale="log")
         axes.yaxis.set_major_formatter("{x:g}")

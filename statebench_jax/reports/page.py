@@ -4,6 +4,7 @@ import dataclasses
 import html
 import os
 from collections.abc import Sequence
+from typing import Any
 
 import matplotlib
 from etils import epath
@@ -22,7 +23,7 @@ from statebench_jax.storage.suites import PROGRAMS
 
 Folder = str | os.PathLike[str]
 _MOST_KINDS = 12  # that get a figure each
-_PLAIN_TEXT = {"text.parse_math": False, "text.usetex": False, "pdf.fonttype": 42}
+_PLAIN_TEXT: Any = {"text.parse_math": False, "text.usetex": False, "pdf.fonttype": 42}
 _PAIRED = (
     "A − B is the mean difference on the rows that both scored, with a 95% interval. Models are "
     "too close to call unless a paired test gives p < 0.05. It weighs the choice of rows, and not "

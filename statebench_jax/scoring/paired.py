@@ -30,7 +30,7 @@ def scores_of(examples: Iterable[Record]) -> list[Score]:
     found = []
     for e in examples:
         if "score" in e:
-            score = Score(e["group"], e["row"], e.get("unit", e["row"]), e["score"])
+            score = Score(e["group"], e["row"], e.get("unit") or e["row"], e["score"])
         else:
             program = e.get("example_id", "").partition("--")[0] or e["row"]
             score = Score(e["level"], f"{e['row']} {e['index']}", program, e["exact"])

@@ -2,6 +2,7 @@
 
 import dataclasses
 import html
+import itertools
 import os
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
@@ -230,7 +231,7 @@ class _State:
             {
                 "folder": trial.folder.name,
                 "learning_rate": trial.settings.train.learning_rate,
-                **dict(zip(_DECISIVE, self._score(trial) or [None, None], strict=True)),
+                **dict(itertools.zip_longest(_DECISIVE, self._score(trial) or [])),
             }
             for trial in self.trials()
         ]

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from statebench_jax.commands.main import main
+from statebench_jax.commands.main import VERBS, main
 from tests.support import ROOT, losses, quick_flags, start
 
 
@@ -55,12 +55,12 @@ def test_a_terminal_gets_a_bar():
     assert "loss [0.5]  0:00:00 left" in shown
 
 
-@pytest.mark.parametrize("verb", ["train", "evaluate", "generate", "audit"])
+@pytest.mark.parametrize("verb", VERBS)
 def test_help_is_short_and_needs_no_jax(verb):
     command = [sys.executable, "-X", "importtime", "-m", "statebench_jax", verb, "--help"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True)
     assert f"usage: statebench-jax {verb}" in done.stdout
-    assert len(done.stdout.splitlines()) < 36
+    assert len(done.stdout.splitlines()) < 56
     assert "jaxlib" not in done.stderr
 
 

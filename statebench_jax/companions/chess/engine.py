@@ -18,8 +18,8 @@ def find_engine(name: str | None) -> str:
     if found := shutil.which(os.path.expanduser(name or "stockfish"), path=places):
         return found
     raise StateBenchError(
-        f"there is no program '{name or 'stockfish'}'. Name Stockfish with --engine, or install it: "
-        "apt install stockfish, brew install stockfish, or conda install -c conda-forge stockfish"
+        f"there is no program '{name or 'stockfish'}'. Name it with --engine, or install it: apt "
+        "install stockfish, brew install stockfish, or conda install -c conda-forge stockfish"
     )
 
 

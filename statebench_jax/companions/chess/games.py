@@ -21,7 +21,7 @@ _TAG = re.compile(r'\[\s*\w+\s+"')
 _RESULT = re.compile(r"(^|\s)(1-0|0-1|1/2-1/2|\*)$")
 _ASIDES = re.compile(r"\{[^}]*\}|;.*|^%.*|^\[.*|\$\d+|\be\.p\.", re.MULTILINE)
 _NOT_MOVES = re.compile(r"1-0|0-1|1/2(-1/2)?|½-½|\d+\.*|[^\w]*")
-_PACKED = {b"\x1f\x8b": gzip.open, b"BZ": bz2.open}
+_PACKED: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZ": bz2.open}
 _OTHER_PACKINGS = (b"PK", b"\x28\xb5", b"7z", b"\xfd7")
 
 

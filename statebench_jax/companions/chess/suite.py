@@ -122,11 +122,10 @@ def _positions(source: Path, recipe: Recipe, out: epath.Path) -> Drawn:
     if not lines:
         raise StateBenchError(f"{path} is empty. Remove it.")
     positions = [Position(*(line[name] for name in Position._fields)) for line in lines]
-    sizes = collections.Counter(each.plies or each.kind for each in positions)
-    for group in (*SETS, *recipe.plies):
+    sizes = collections.Counter(f"at {p.plies} plies" if p.plies else p.kind for p in positions)
+    for group in (*SETS, *(f"at {plies} plies" for plies in recipe.plies)):
         if sizes[group] < recipe.count:
-            what = f"at {group} plies" if isinstance(group, int) else group
-            warn(f"the games give {sizes[group]} positions {what}, and not {recipe.count}.")
+            warn(f"the games give {sizes[group]} positions {group}, and not {recipe.count}.")
     return Drawn(positions, lines[0]["games"], lines[0]["skipped"])
 
 

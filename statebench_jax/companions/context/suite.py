@@ -45,11 +45,11 @@ def evaluate_context(
     if not models:
         raise StateBenchError("context needs a model, as in --model=api:PROVIDER/MODEL")
     own = {"base_url": judge_base_url, "reasoning_effort": judge_effort}
-    own = {k: v for k, v in {**own, "max_tokens": judge_max_tokens}.items() if v is not None}
-    if own and not judge:
+    its_options = own | {"max_tokens": judge_max_tokens}
+    if any(its_options.values()) and not judge:
         raise StateBenchError("the judge has options, but there is no --judge.")
     session = Session("context", models, out, options, others=[judge] if judge else [])
-    marker = session.find(judge, own) if judge else None
+    marker = session.find(judge, its_options) if judge else None
     tasks = read_tasks(rows)
     if count is not None:
         rng = random.Random(bounded("--seed", seed, int, 0, None))

@@ -60,7 +60,7 @@ def _among(what: str, given: str | Sequence[str], valid: Sequence[str]) -> list[
     return [name for name in valid if name in names]
 
 
-def evaluate_coordination(
+def evaluate_teams(
     models: str | Sequence[str] = (),
     *,
     teams: Sequence[str | Sequence[str]] = (),

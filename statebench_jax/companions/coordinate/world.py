@@ -1,4 +1,4 @@
-"""alem in a virtual environment of its own, since it pins an older JAX: making it, and calling it."""
+"""Installing and calling alem, which pins an older JAX and so has an environment of its own."""
 
 import json
 import os

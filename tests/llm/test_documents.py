@@ -1,0 +1,98 @@
+import csv
+import io
+import re
+
+import pytest
+
+import statebench_jax as sb
+from statebench_jax.rows.documents import read_cases
+from tests.chat_server import scripted
+from tests.support import table_of
+
+
+def ledger(number):
+    """Its closing balance is 1,200 and its number."""
+    lines = [
+        f'Ledger {number} of "Café Süd"',
+        "Opening balance: 1,000.00",
+        f"Sale: +{250 + number}",
+    ]
+    return "\n".join([*lines, *["Memo: nothing to book"] * 60 * (number >= 8), "Refund: -50"])
+
+
+@pytest.fixture
+def sheet(tmp_path):
+    """As a European Excel saves it: Windows-1252, semicolons, CRLF, and an empty last row."""
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter=";")
+    writer.writerow(["ID", "Document", "Question", "Answer ", "Tags", ""])
+    for n in range(10):
+        tags = "Refunds, =small" if n < 4 else "refunds"
+        document = "ledgers\\9.txt" if n == 9 else ledger(n)
+        writer.writerow(
+            [f"L{n}", document, "What is the closing balance?", f"1.2{n:02},00", tags, ""]
+        )
+    writer.writerow([""] * 6)
+    (tmp_path / "ledgers").mkdir()
+    (tmp_path / "ledgers/9.txt").write_text(ledger(9), encoding="utf-16")
+    (tmp_path / "cases.csv").write_bytes(text.getvalue().encode("cp1252"))
+    return tmp_path / "cases.csv"
+
+
+def test_a_spreadsheets_file_reads_like_a_clean_one(sheet):
+    cases = read_cases(sheet)
+    assert [case.document for case in cases] == [ledger(n) for n in range(10)]
+    assert cases[0].tags == ("refunds", "=small")
+
+
+def test_two_models_are_compared_as_by_hand(server, sheet, tmp_path):
+    knows = {"careful": range(9), "hasty": (0, 1, 9), "twin": range(1, 10)}
+
+    def script(seen):
+        n = int(re.search(r"Ledger (\d+)", seen.prompt)[1])
+        return f"Adding up.\nANSWER: **$1,{200 + n}.00**" if n in knows[seen.model] else "ANSWER: 7"
+
+    server.script = script
+    out = tmp_path / "out"
+    found = sb.evaluate_models(list(map(scripted, knows)), rows=sheet, base_url=server.url, out=out)
+    means = [{row["group"]: row["mean"] for row in model.rows} for model in found.models]
+    groups = ["all", "=small", "refunds", "up to 1,000 characters", "up to 4,000 characters"]
+    assert means[0] == dict(zip(groups, [0.9, 1, 0.9, 1, 0.5], strict=True))
+    assert means[1] == dict(zip(groups, [0.3, 0.5, 0.3, 0.25, 0.5], strict=True))
+    # Careful alone is right on 7 and hasty on 1, so p = 2 × (1 + 8) / 2⁸. Twin and hasty: 7 and 1.
+    first, second, _ = found.comparison
+    assert (first["a_better"], first["b_better"], first["difference"]) == (7, 1, 0.6)
+    assert (first["p"], first["verdict"]) == (
+        pytest.approx(18 / 256, abs=1e-6),
+        "too close to call",
+    )
+    assert (second["difference"], second["p"]) == (0, 1)
+    assert "'=small" in [row["group"] for row in table_of(found.models[0].folder / "results.csv")]
+
+    knows["careless"] = (0,)  # 8 and 0, so p = 2 / 2⁸
+    both = list(map(scripted, ["careless", "careful"]))
+    (clear,) = sb.evaluate_models(both, rows=sheet, base_url=server.url, out=out).comparison
+    assert (clear["difference"], clear["p"]) == (-0.8, pytest.approx(2 / 256, abs=1e-6))
+    assert clear["verdict"].endswith("careful is better")
+    assert len(server.seen) == 40
+
+    report = sb.report(out)
+    assert "careful is better" in report.path.read_text()
+    usage = table_of(report.folder / "usage-documents.csv")
+    assert {(row["input_tokens"], row["output_tokens"]) for row in usage} == {("1000", "100")}
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ("text,why?,", 'line 2: it has no "answer"'),
+        (",why?,1", 'no "document"'),
+        ("absent.txt,why?,1", "cannot read .*absent.txt"),
+        ("scan.pdf,why?,1", "not plain text"),
+        ("a, b,why?,1", "Quote the text"),
+    ],
+)
+def test_a_bad_row_is_named(row, message, tmp_path):
+    (tmp_path / "cases.csv").write_text(f"document,question,answer\n{row}\n")
+    with pytest.raises(sb.StateBenchError, match=message):
+        read_cases(tmp_path / "cases.csv")
