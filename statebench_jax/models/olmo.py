@@ -20,7 +20,7 @@ _OUTER = {"embedding": "model.embed_tokens", "head": "lm_head", "final_norm": "m
 _NORMS = {
     "mixer_in": ("input_layernorm", "attention_layer_norm"),
     "mlp_in": ("post_attention_layernorm", "feedforward_layer_norm"),
-    "mixer_out": ("post_attention_layernorm",),
+    "mixer_out": ("post_attention_layernorm", "feedforward_layer_norm"),  # as transformers saves it
     "mlp_out": ("post_feedforward_layernorm",),
 }
 _SHORT = {"out": "o_proj", "gate": "g_proj", "out_norm": "o_norm"}
