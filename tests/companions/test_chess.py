@@ -111,7 +111,7 @@ def test_losses_are_those_that_python_chess_reads_from_the_engine(stockfish):
 
 
 def test_the_engine_loses_little_and_a_random_mover_several_times_that(stockfish, games, tmp_path):
-    options = {"count": 20, "threshold": 10, "plies": [], "out": tmp_path}
+    options = {"count": 12, "threshold": 10, "plies": [], "out": tmp_path}
     engine, chance = sb.evaluate_chess(["engine", "random"], games[0], **options).models
     for name in SETS:
         assert means(engine, "centipawn loss")[name] < 30

@@ -31,8 +31,9 @@ class Move(NamedTuple):
 
 def _element(tag: str) -> re.Pattern[str]:
     """An element that is left open ends where the next begins."""
-    end = rf"</\s*{tag}\s*>|(?=<(?:action|communication|scratchpad)>)|\Z"
-    return re.compile(rf"<{tag}>(?:(.*?)</\s*{tag}\s*>|(.*?)(?:{end}))", re.DOTALL | re.IGNORECASE)
+    closed = rf"((?:(?!<{tag}>).)*?)</\s*{tag}\s*>"
+    left_open = r"(.*?)(?=<(?:action|communication|scratchpad)>|\Z)"
+    return re.compile(rf"<{tag}>(?:{closed}|{left_open})", re.DOTALL | re.IGNORECASE)
 
 
 def _plain(action: str) -> str:

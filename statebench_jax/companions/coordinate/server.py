@@ -34,10 +34,26 @@ def make_episode(difficulty: str, steps: int) -> Any:
     return CraftaxEnv("default", config)
 
 
+def _compile_action_masks() -> None:
+    """alem works these out an operation at a time, which takes nine tenths of a turn."""
+    import jax
+    from alem.llm import alem_language_wrapper as text
+
+    plain, compiled = text.compute_action_mask, dict[str, Any]()
+
+    def mask(state: Any, *settings: Any) -> Any:
+        if (key := repr(settings)) not in compiled:
+            compiled[key] = jax.jit(lambda each: plain(each, *settings))
+        return compiled[key](state)
+
+    text.compute_action_mask = mask
+
+
 class _Server:
     def __init__(self) -> None:
         self._episodes: dict[str, Any] = {}
         self._compiled: dict[str, Any] = {}
+        _compile_action_masks()
 
     def describe(self) -> dict[str, Any]:
         from alem.llm.alem_language_wrapper import ACTIONS
@@ -71,8 +87,9 @@ def _sight(game: Any, views: list[Any], scores: dict[str, float] | None) -> dict
 
 
 def main() -> None:
-    replies, server = os.fdopen(os.dup(1), "w"), _Server()
+    replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # what the libraries print is no reply
+    server = _Server()
     for line in sys.stdin:
         order = json.loads(line)
         print(json.dumps(getattr(server, order.pop("do"))(**order)), file=replies, flush=True)

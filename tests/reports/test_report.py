@@ -1,0 +1,94 @@
+import json
+import shutil
+
+import pytest
+
+import statebench_jax as sb
+from statebench_jax.reports.curves import curves_of
+from statebench_jax.reports.entries import collect
+from statebench_jax.reports.tables import reach_table
+from tests.support import lines_of, need, table_of
+
+NAME = r"=1+1 <script>document.title='run'</script> $\bad{_ & 100%"
+
+
+def variant(run, folder, right, **settings):
+    """A copy of a run, with that many of 10 examples right at each length."""
+    shutil.copytree(run.workdir, folder, ignore=shutil.ignore_patterns("checkpoints"))
+    stored = json.loads((folder / "config.json").read_text())
+    stored["config"] |= settings
+    (folder / "config.json").write_text(json.dumps(stored))
+    first = lines_of(folder / "examples.jsonl")[0]
+    lines = [
+        first | {"assignments": length, "index": at, "exact": at < count, "row": f"{length} {at}"}
+        for length, count in right.items()
+        for at in range(10)
+    ]
+    (folder / "examples.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+
+
+def test_reach_and_bands_are_as_by_hand(finished_run, tmp_path):
+    variant(finished_run, tmp_path / "a0", {8: 10, 16: 10, 32: 9, 64: 10}, name="a", seed=0)
+    variant(finished_run, tmp_path / "a1", {8: 10, 16: 8, 32: 7, 64: 10}, name="a", seed=1)
+    variant(finished_run, tmp_path / "b", {8: 9, 16: 9}, name="b")
+    variant(finished_run, tmp_path / "c", {8: 8, 16: 10}, name="c")
+    curves = curves_of(collect([tmp_path]))
+    assert reach_table(curves).lines[1:] == [["a", "16 (64; 8)"], ["b", "≥ 16"], ["c", "0"]]
+    assert curves[0].points()[2] == (32, 0.8, 0.7, 0.9)
+
+
+def test_a_missing_damaged_or_half_finished_run_is_shown_as_such(finished_run, tmp_path):
+    for name in ("half", "damaged", "unscored"):
+        variant(finished_run, tmp_path / name, {}, name=name)
+    metrics = tmp_path / "half/metrics.jsonl"
+    metrics.write_text("".join(metrics.read_text().splitlines(keepends=True)[:5]))
+    (tmp_path / "damaged/examples.jsonl").write_text("oops\n\n")
+    states = {each.folder.name: each.state for each in collect([tmp_path, tmp_path / "absent"])}
+    assert states.pop("damaged").startswith("damaged: ")
+    assert states == {
+        "half": "unfinished: at step 5 of 12",
+        "unscored": "unscored: trained, but not evaluated",
+        "absent": "missing",
+    }
+    with pytest.raises(sb.StateBenchError, match="nothing to report"):
+        sb.report(tmp_path / "absent")
+
+
+@pytest.fixture(scope="module")
+def report(finished_run, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("report")
+    variant(finished_run, folder / "odd", {8: 10, 16: 3}, name=NAME)
+    variant(finished_run, folder / "unscored", {}, name="unscored")
+    shutil.copytree(finished_run.workdir, folder / "real")
+    sb.evaluate(sb.load(folder / "real"), lengths=8, filler=0.5)
+    return sb.report(folder)
+
+
+@pytest.mark.slow
+def test_names_stay_text_in_the_tables_and_figures_are_pdf(report):
+    assert table_of(report.folder / "runs.csv")[0]["model"] == f"'{NAME}"
+    assert r"\$\textbackslash{}bad\{\_ \& 100\%" in (report.folder / "runs.tex").read_text()
+    figures = {path.stem.split("-")[0]: path.read_bytes() for path in report.folder.glob("*.pdf")}
+    assert figures.keys() >= {"exact", "choice", "filler", "loss"}
+    assert all(data.startswith(b"%PDF") for data in figures.values())
+
+
+@pytest.mark.slow
+def test_the_page_stands_alone_in_a_real_browser(report, tmp_path):
+    playwright = pytest.importorskip("playwright.sync_api")
+    program = need(shutil.which("chromium") or shutil.which("google-chrome"), "Chromium")
+    alone, fetched = shutil.copy(report.path, tmp_path), []
+    with playwright.sync_playwright() as driver:
+        page = driver.chromium.launch(executable_path=program).new_page(offline=True)
+        page.on("request", lambda request: fetched.append(request.url))
+        page.goto(f"file://{alone}")
+        assert page.title() == "StateBench report"
+        assert page.locator("script").count() == 0
+        assert NAME in page.locator("td").all_inner_texts()
+        assert "1 of 3 runs are not finished" in page.locator(".warning").inner_text()
+        assert ", not " in page.locator("mark").first.inner_text()
+        assert any("<-" in text for text in page.locator("pre").all_inner_texts())
+        assert min(page.evaluate("[...document.images].map(image => image.naturalWidth)")) > 300
+        page.set_viewport_size({"width": 400, "height": 800})
+        assert page.evaluate("document.documentElement.scrollWidth") <= 400
+    assert [url for url in fetched if not url.startswith("data:")] == [f"file://{alone}"]
