@@ -47,6 +47,7 @@ class Point(NamedTuple):
     mean: float
     low: float
     high: float
+    seeds: int
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -79,7 +80,7 @@ class Curve:
             means = list(map(statistics.fmean, seeds.values()))
             one = wilson(means[0], len(next(iter(seeds.values()))))
             band = (min(means), max(means)) if len(means) > 1 else one
-            points.append(Point(x, statistics.fmean(means), *band))
+            points.append(Point(x, statistics.fmean(means), *band, len(means)))
         return points
 
     def reach(self) -> int | None:

@@ -42,9 +42,11 @@ class Sheet:
     def line(self, axes: Axes, model: str, points: Sequence[Point]) -> None:
         axes.set_ylim(-0.04, 1.04)
         if points:
-            (x, mean, low, high), style = zip(*points, strict=True), self.style(model)
+            (x, mean, low, high, seeds), style = np.array(points).T, self.style(model)
             axes.plot(x, mean, linewidth=1.4, markerfacecolor="none", **style)
-            axes.fill_between(x, low, high, color=style["color"], alpha=0.13, linewidth=0)
+            colour, one = style["color"], seeds == 1
+            axes.fill_between(x, low, high, list(~one), color=colour, alpha=0.15, linewidth=0)
+            axes.vlines(x[one], low[one], high[one], color=colour, alpha=0.3, linewidth=0.8)
 
     def finish(self) -> Figure:
         names = sorted(self._drawn, key=self._looks.__getitem__)

@@ -106,7 +106,7 @@ def _programs(
         page.table(f"reach-{caption}", reaches[caption])
         if number < _MOST_KINDS:
             note = (
-                "Bands span the seeds, or for one seed a 95% interval. Grey is the training range."
+                "Bands span the seeds, bars are 95% intervals, and grey is the training range."
             )
             page.figure(f"exact-{caption}", figures.by_length(here, looks), note)
             if figure := figures.by_length(here, looks, "choice"):

@@ -34,7 +34,7 @@ def test_reach_and_bands_are_as_by_hand(finished_run, tmp_path):
     variant(finished_run, tmp_path / "c", {8: 8, 16: 10}, name="c")
     curves = curves_of(collect([tmp_path]))
     assert reach_table(curves).lines[1:] == [["a", "16 (64; 8)"], ["b", "≥ 16"], ["c", "0"]]
-    assert curves[0].points()[2] == (32, 0.8, 0.7, 0.9)
+    assert curves[0].points()[2] == (32, 0.8, 0.7, 0.9, 2)
 
 
 def test_a_missing_damaged_or_half_finished_run_is_shown_as_such(finished_run, tmp_path):

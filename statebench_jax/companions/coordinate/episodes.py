@@ -17,7 +17,7 @@ from statebench_jax.storage import files
 from statebench_jax.storage.files import Record
 
 Member = Callable[[Sequence[Request]], list[Response]] | None  # None acts at random
-_REPORT_EVERY = 25  # turns
+_REPORT_EVERY = 50  # turns
 
 
 class Terms(NamedTuple):

@@ -30,6 +30,7 @@ _VIEW_TOKENS = 600  # of one observation, for the estimate
 _PARTS = {
     "base achievement, %": "normal_achievement_pct",
     "coordination achievement, %": "coordination_achievement_pct",
+    "reward, % of the most there is": "reward_pct_of_max",
 }
 
 
