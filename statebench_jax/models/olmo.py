@@ -10,6 +10,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 from flax import traverse_util
+from jaxtyping import Float
 
 from statebench_jax import hub, sharding
 from statebench_jax.config.schema import Model
@@ -50,10 +51,20 @@ def _places(path: tuple[str, ...], config: Model) -> list[_Place]:
         return [_Place(f"{mixer}.{name}")]
     if name.endswith("_conv"):
         keys, values = (config.gdn_heads * n for n in (config.gdn_key_dim, config.gdn_value_dim))
-        fused = _Place(f"{mixer}.conv1d.weight", keys * "qkv".index(name[0]), 2 * keys + values)
-        return [_Place(f"{mixer}.{name}1d.weight"), fused]
+        return [_Place(f"{mixer}.conv1d.weight", keys * "qkv".index(name[0]), 2 * keys + values)]
     theirs = _SHORT.get(name, name if name.endswith("_norm") else f"{name}_proj")
     return [_Place(f"{mixer}.{theirs}.weight")]
+
+
+class _Joined:
+    """Separate convolutions, read as one. transformers saves thirds, whatever q, k and v measure."""
+
+    def __init__(self, parts: list[Any]):
+        self._whole = np.concatenate([part[:] for part in parts])
+        self.get_shape, self.get_dtype = lambda: list(self._whole.shape), parts[0].get_dtype
+
+    def __getitem__(self, rows: slice) -> Float[np.ndarray, "channels 1 width"]:
+        return self._whole[rows]
 
 
 @contextlib.contextmanager
@@ -72,6 +83,9 @@ def _tensors(folder: Path) -> Iterator[dict[str, Any]]:
             for name in names:
                 file = stack.enter_context(safetensors.safe_open(folder / name, "numpy"))
                 found |= {key: file.get_slice(key) for key in file.keys()}  # noqa: SIM118
+            for mixer in [key[:-15] for key in found if key.endswith(".q_conv1d.weight")]:
+                parts = [found.pop(f"{mixer}{part}_conv1d.weight") for part in "qkv"]
+                found[f"{mixer}conv1d.weight"] = _Joined(parts)
         except (OSError, ValueError, KeyError, safetensors.SafetensorError) as error:
             raise StateBenchError(
                 f"the safetensors in {folder} are missing or damaged ({describe(error)}). "

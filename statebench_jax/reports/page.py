@@ -105,9 +105,7 @@ def _programs(
         page.text("h3", caption)
         page.table(f"reach-{caption}", reaches[caption])
         if number < _MOST_KINDS:
-            note = (
-                "Bands span the seeds, bars are 95% intervals, and grey is the training range."
-            )
+            note = "Bands span the seeds, bars are 95% intervals, and grey is the training range."
             page.figure(f"exact-{caption}", figures.by_length(here, looks), note)
             if figure := figures.by_length(here, looks, "choice"):
                 page.figure(f"choice-{caption}", figure, "The same by choice, the paper's measure.")

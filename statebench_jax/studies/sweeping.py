@@ -31,7 +31,7 @@ from statebench_jax.studies.launching import Command
 
 _VALIDATION = "validation"  # the folder, within a run's, of its scores on that stream
 _VALIDATION_OFFSET = 1_000_003  # from `eval.seed`
-_DECISIVE = ("exact", "per_variable")
+_DECISIVE = ("exact", "per_variable", "log_probability")  # each settles a tie in those before it
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -166,6 +166,12 @@ def _run(work: Mapping[str, _Job], jobs: int, out: epath.Path) -> Iterator[tuple
     return ((name, job.run_here()) for name, job in work.items())
 
 
+def _log_probability(example: Record) -> float:
+    """Of the right answer, for each token. Scores that were not finite count as the worst."""
+    scores = example["choice_scores"]
+    return scores[example["correct_choice"]] if scores else -1e9
+
+
 class _State:
     """The cells, and the trials that choose their learning rates. Seeds share their trials."""
 
@@ -202,8 +208,8 @@ class _State:
     def _score(self, trial: _Job) -> list[float] | None:
         if not trial.finished():
             return None
-        examples = trial.examples()
-        return [statistics.fmean(example[name] for example in examples) for name in _DECISIVE]
+        marks = [(e["exact"], e["per_variable"], _log_probability(e)) for e in trial.examples()]
+        return [statistics.fmean(each) for each in zip(*marks, strict=True)]
 
     def _chosen(self) -> Iterator[tuple[_Job, _Job | None]]:
         """Each cell as it was asked for, and with its rate once every trial has ended."""

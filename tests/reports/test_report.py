@@ -12,9 +12,16 @@ from tests.support import lines_of, need, table_of
 NAME = r"=1+1 <script>document.title='run'</script> $\bad{_ & 100%"
 
 
+@pytest.fixture(scope="module")
+def scored(finished_run, tmp_path_factory):
+    folder = shutil.copytree(finished_run.workdir, tmp_path_factory.mktemp("scored") / "run")
+    sb.evaluate(sb.load(folder))
+    return folder
+
+
 def variant(run, folder, right, **settings):
     """A copy of a run, with that many of 10 examples right at each length."""
-    shutil.copytree(run.workdir, folder, ignore=shutil.ignore_patterns("checkpoints"))
+    shutil.copytree(run, folder, ignore=shutil.ignore_patterns("checkpoints"))
     stored = json.loads((folder / "config.json").read_text())
     stored["config"] |= settings
     (folder / "config.json").write_text(json.dumps(stored))
@@ -27,19 +34,19 @@ def variant(run, folder, right, **settings):
     (folder / "examples.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
 
 
-def test_reach_and_bands_are_as_by_hand(finished_run, tmp_path):
-    variant(finished_run, tmp_path / "a0", {8: 10, 16: 10, 32: 9, 64: 10}, name="a", seed=0)
-    variant(finished_run, tmp_path / "a1", {8: 10, 16: 8, 32: 7, 64: 10}, name="a", seed=1)
-    variant(finished_run, tmp_path / "b", {8: 9, 16: 9}, name="b")
-    variant(finished_run, tmp_path / "c", {8: 8, 16: 10}, name="c")
+def test_reach_and_bands_are_as_by_hand(scored, tmp_path):
+    variant(scored, tmp_path / "a0", {8: 10, 16: 10, 32: 9, 64: 10}, name="a", seed=0)
+    variant(scored, tmp_path / "a1", {8: 10, 16: 8, 32: 7, 64: 10}, name="a", seed=1)
+    variant(scored, tmp_path / "b", {8: 9, 16: 9}, name="b")
+    variant(scored, tmp_path / "c", {8: 8, 16: 10}, name="c")
     curves = curves_of(collect([tmp_path]))
     assert reach_table(curves).lines[1:] == [["a", "16 (64; 8)"], ["b", "≥ 16"], ["c", "0"]]
     assert curves[0].points()[2] == (32, 0.8, 0.7, 0.9, 2)
 
 
-def test_a_missing_damaged_or_half_finished_run_is_shown_as_such(finished_run, tmp_path):
+def test_a_missing_damaged_or_half_scored_is_shown_as_such(scored, tmp_path):
     for name in ("half", "damaged", "unscored"):
-        variant(finished_run, tmp_path / name, {}, name=name)
+        variant(scored, tmp_path / name, {}, name=name)
     metrics = tmp_path / "half/metrics.jsonl"
     metrics.write_text("".join(metrics.read_text().splitlines(keepends=True)[:5]))
     (tmp_path / "damaged/examples.jsonl").write_text("oops\n\n")
@@ -55,11 +62,11 @@ def test_a_missing_damaged_or_half_finished_run_is_shown_as_such(finished_run, t
 
 
 @pytest.fixture(scope="module")
-def report(finished_run, tmp_path_factory):
+def report(scored, tmp_path_factory):
     folder = tmp_path_factory.mktemp("report")
-    variant(finished_run, folder / "odd", {8: 10, 16: 3}, name=NAME)
-    variant(finished_run, folder / "unscored", {}, name="unscored")
-    shutil.copytree(finished_run.workdir, folder / "real")
+    variant(scored, folder / "odd", {8: 10, 16: 3}, name=NAME)
+    variant(scored, folder / "unscored", {}, name="unscored")
+    shutil.copytree(scored, folder / "real")
     sb.evaluate(sb.load(folder / "real"), lengths=8, filler=0.5)
     return sb.report(folder)
 

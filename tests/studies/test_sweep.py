@@ -80,9 +80,9 @@ def test_it_goes_on_past_a_failed_cell_and_says_so(tmp_path):
 
 @pytest.mark.slow
 def test_a_learning_rate_is_chosen_on_other_rows_than_the_tests(tmp_path):
-    text = 'configs = ["hybrid"]\nlevels = ["r-trivial"]\nlearning_rates = [1e-7, 2e-2]'
-    found = sb.sweep(grid(tmp_path, text), tmp_path / "out", overrides={"train.steps": 250})
-    (row,) = found.rows
+    text = 'configs = ["hybrid"]\nlearning_rates = [1e-7, 2e-2]'
+    found = sb.sweep(grid(tmp_path, text), tmp_path / "out")
+    (row,) = found.rows  # neither answers anything yet, but one has begun to learn
     assert (row["learning_rate"], row["state"]) == (2e-2, "finished")
     (tested,) = found.folder.glob("*/examples.jsonl")  # the loser never met a test row
     trials = list(found.folder.glob("*/validation/examples.jsonl"))
