@@ -78,15 +78,6 @@ class Model:
     attention_heads: int = setting(2, 1)
     attention_head_dim: int = setting(32, 1)
     rope_theta: float = setting(0.0, 0)
-    yarn_factor: float = setting(1.0, 1)
-    yarn_length: int = setting(8192, 1)
-    yarn_turns: tuple[float, ...] = setting((1.0, 32.0), 1e-6)
-    yarn_scale: float = setting(1.0, 1e-6)
-    attention_kv_heads: int = setting(0, 0)
-    sliding_window: int = setting(4096, 1)
-    block: Literal["statebench", "olmo"] = "statebench"
-    norm_epsilon: float = setting(1e-6, 1e-30)
-    init_from: str = ""
     gdn_heads: int = setting(2, 1)
     gdn_key_dim: int = setting(16, 1)
     gdn_value_dim: int = setting(32, 1)
@@ -104,6 +95,15 @@ class Model:
     attention_block: int = setting(0, 0, 8192, free=True)
     precision: Literal["default", "high", "highest"] = "default"
     remat: bool = setting(False, free=True)
+    yarn_factor: float = setting(1.0, 1)
+    yarn_length: int = setting(8192, 1)
+    yarn_turns: tuple[float, ...] = setting((1.0, 32.0), 1e-6)
+    yarn_scale: float = setting(1.0, 1e-6)
+    attention_kv_heads: int = setting(0, 0)
+    sliding_window: int = setting(4096, 1)
+    block: Literal["statebench", "olmo"] = "statebench"
+    norm_epsilon: float = setting(1e-6, 1e-30)
+    init_from: str = ""
 
 
 @dataclasses.dataclass(frozen=True)

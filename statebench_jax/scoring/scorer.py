@@ -17,6 +17,7 @@ from statebench_jax.data.encoding import Encoded, Encoder, Speller
 from statebench_jax.data.tokenizers import UNKNOWN, CompactTokenizer
 from statebench_jax.models.stack import Params, Stack
 from statebench_jax.scoring.questions import Question, Reply
+from statebench_jax.scoring.questions import Scorer as Scorer
 from statebench_jax.scoring.streaming import Continuation, Streamer, Tokens
 from statebench_jax.tasks import Document
 from statebench_jax.tasks.program import MAX_VARIABLES
