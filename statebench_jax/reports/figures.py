@@ -130,7 +130,7 @@ def by_sensitivity(curves: Sequence[Curve], looks: dict[str, int]) -> Figure | N
 
 
 def _across(
-    panels: Mapping[str, Sequence[Curve]], name: str, looks: dict[str, int]
+    panels: Mapping[str, Sequence[Curve]], name: str, looks: dict[str, int], metric: str
 ) -> Sheet | None:
     """Accuracy against one field of the rows, over the lengths that all of its values share."""
     lines = {}
@@ -143,7 +143,7 @@ def _across(
             lines[title.replace("\n", f", {span} assignments\n")] = here, shared, sorted(lengths)
     if not lines:
         return None
-    sheet = Sheet(list(lines), looks, "exact accuracy")
+    sheet = Sheet(list(lines), looks, f"{metric.replace('_', '-')} accuracy")
     for title, axes in sheet.panels.items():
         here, shared, values = lines[title]
         places = {value: at if isinstance(value, str) else value for at, value in enumerate(values)}
@@ -152,7 +152,7 @@ def _across(
             def place(e: Mapping[str, Any], of: Mapping = places, within: set = shared) -> Any:
                 return of[e[name]] if e["assignments"] in within else None
 
-            points = sorted(point for curve in own for point in curve.points(by=place))
+            points = sorted(point for curve in own for point in curve.points(metric, place))
             sheet.line(axes, model, points * (len(points) > 1))
         texts = [value if isinstance(value, str) else f"{value:.0%}" for value in values]
         axes.set_xticks(list(places.values()), texts, rotation=20 * (len("".join(texts)) > 40))
@@ -160,20 +160,20 @@ def _across(
     return sheet
 
 
-def by_filler(curves: Sequence[Curve], looks: dict[str, int]) -> Figure | None:
+def by_filler(curves: Sequence[Curve], looks: dict[str, int], metric: str) -> Figure | None:
     panels = collections.defaultdict(list)
     for kind in sorted({curve.kind.filler_kind for curve in curves} - {""}):
         for curve in curves:
             if curve.kind.filler_kind in (kind, ""):
                 rows = curve.kind._replace(filler=0).caption()
                 panels[f"{curve.level}, {kind} filler\n{rows}"].append(curve)
-    sheet = _across(panels, "filler", looks)
+    sheet = _across(panels, "filler", looks, metric)
     return sheet.finish() if sheet else None
 
 
-def by_format(curves: Sequence[Curve], looks: dict[str, int]) -> Figure | None:
+def by_format(curves: Sequence[Curve], looks: dict[str, int], metric: str) -> Figure | None:
     panels = _grouped(curves, lambda c: f"{c.level}\n{c.kind._replace(format='').caption()}")
-    sheet = _across(panels, "format", looks)
+    sheet = _across(panels, "format", looks, metric)
     return sheet.finish() if sheet else None
 
 

@@ -128,7 +128,10 @@ def _programs(
     ):
         page.text("h3", name.capitalize())
         lacking = f"No model was scored with more than one {name}. Give evaluate {flag}"
-        page.figure(name, draw(curves, looks), f"Exact accuracy by {name}.", lacking)
+        page.figure(name, draw(curves, looks, "exact"), f"Exact accuracy by {name}.", lacking)
+        if figure := draw(curves, looks, "per_variable"):
+            note = "The same by variable, which tells apart models that are seldom exact."
+            page.figure(f"{name}-per-variable", figure, note)
     page.text("h2", "Choice against exact")
     note = "A point is a model at one level and length. Above the line, choice flatters it."
     figure = figures.choice_against_exact(curves, looks)

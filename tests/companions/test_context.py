@@ -56,6 +56,7 @@ def rates(found):
     return {row["group"]: (row["count"], row["mean"]) for row in found.models[0].rows}
 
 
+@pytest.mark.slow
 def test_rates_are_as_by_hand_and_another_judge_costs_no_answers(server, rows):
     server.script = script
     assert not run(server, rows, "exact", dry_run=True).models
@@ -75,6 +76,7 @@ def test_rates_are_as_by_hand_and_another_judge_costs_no_answers(server, rows):
     assert "scripted/kind)" in page
 
 
+@pytest.mark.slow
 def test_a_verdict_that_cannot_be_read_is_an_error_and_is_asked_for_again(server, rows):
     server.script = lambda seen: "Fine!" if "cyan" in seen.prompt else script(seen)
     found = run(server, rows, "exact")

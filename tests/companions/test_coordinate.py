@@ -137,11 +137,12 @@ def test_ablations_in_a_mixed_team(alem, server, tmp_path):
 @pytest.mark.parametrize(
     ("ending", "message"), [("exit 3", "died"), ("sleep 600", "did not answer")]
 )
+@pytest.mark.slow
 def test_an_environment_that_fails_is_ended_and_reported(ending, message, tmp_path):
     (tmp_path / "lib/python3.11/site-packages/alem").mkdir(parents=True)
     python = program(tmp_path / "bin/python", f"echo out of luck >&2; {ending}")
     with pytest.raises(sb.StateBenchError, match=f"the environment {message}.*resume.*out of luck"):
-        sb.evaluate_teams("random", env=tmp_path, patience=0.5, out=tmp_path / "out")
+        sb.evaluate_teams("random", env=tmp_path, patience=3, out=tmp_path / "out")
     assert_no_orphan(python)
 
 

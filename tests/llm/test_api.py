@@ -15,6 +15,7 @@ from statebench_jax.commands.main import main
 from tests.chat_server import DROP, OVERFLOW, Cut, Fault, scripted
 from tests.support import execute, lines_of, start, table_of, wait_until
 
+pytestmark = pytest.mark.slow
 MODEL = scripted("one")
 ROWS = {"level": "general-finite", "lengths": 8}
 FLAGS = ["--level=general-finite", "--lengths=8"]
@@ -77,7 +78,6 @@ def test_a_cell_with_nothing_scored_is_empty(server, tmp_path):
     assert (row["count"], row["exact"], row["too_long"]) == ("0", "", "2")
 
 
-@pytest.mark.slow
 def test_a_run_that_is_killed_counts_each_example_once_and_repeats_no_request(server, tmp_path):
     killed = threading.Event()
 
@@ -222,7 +222,6 @@ def test_a_missing_extra_is_named(model, package, extra, monkeypatch, capsys):
     assert f"pip install '.[{extra}]'" in line
 
 
-@pytest.mark.slow
 def test_inspect_eval_runs_the_same_rows(server, tmp_path):
     from inspect_ai.log import read_eval_log
 
@@ -239,7 +238,6 @@ def test_inspect_eval_runs_the_same_rows(server, tmp_path):
     assert list(tries.values()) == [2] * 5
 
 
-@pytest.mark.slow
 def test_a_real_model_on_a_real_server(real_server, tmp_path):
     model, options = real_server
     found = sb.evaluate_models(model, out=tmp_path, count=2, max_tokens=24, **ROWS, **options)

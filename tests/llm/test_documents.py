@@ -45,6 +45,7 @@ def test_a_spreadsheets_file_reads_like_a_clean_one(sheet):
     assert cases[0].tags == ("refunds", "=small")
 
 
+@pytest.mark.slow
 def test_two_models_are_compared_as_by_hand(server, sheet, tmp_path):
     knows = {"careful": range(9), "hasty": (0, 1, 9), "twin": range(1, 10)}
 
