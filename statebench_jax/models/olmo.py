@@ -57,7 +57,7 @@ def _places(path: tuple[str, ...], config: Model) -> list[_Place]:
 
 
 class _Joined:
-    """Separate convolutions, read as one. transformers saves thirds, whatever q, k and v measure."""
+    """Separate convolutions, read as one. transformers saves thirds, and not q, k and v."""
 
     def __init__(self, parts: list[Any]):
         self._whole = np.concatenate([part[:] for part in parts])
