@@ -22,7 +22,8 @@ img { max-width: 100%; height: auto } .scroll { overflow-x: auto }
 table { border-collapse: collapse; margin: .6rem 0; font-variant-numeric: tabular-nums;
         overflow-wrap: normal }
 th, td { padding: .2rem .7rem; border-bottom: 1px solid #e4e4e4; text-align: left }
-.number { text-align: right; white-space: nowrap } .file { color: #666; font-size: 13px; margin: 0 }
+.number { text-align: right } td.number { white-space: nowrap }
+.file { color: #666; font-size: 13px; margin: 0 }
 .warning { background: #fff4d6; border-left: 4px solid #e69f00; padding: .5rem .8rem }
 mark { background: #ffd9d0; font-weight: 600; padding: 0 .2rem } summary { cursor: pointer }
 pre { white-space: pre-wrap; background: #f6f6f6; padding: .6rem; margin: .3rem 0; font-size: 13px }

@@ -69,6 +69,7 @@ def chart(summaries: Mapping[str, Summary], title: str) -> Figure:
         axes.set_ylim(len(groups) - 0.5, -0.5)
         axes.set_title(panel, fontsize=10, loc="left", parse_math=False)
         axes.spines[["top", "right"]].set_visible(False)
+        axes.axvline(0, color="0.6", linewidth=0.8, zorder=0)
         axes.grid(axis="x", color="0.9")
     figure.suptitle(title, parse_math=False)
     if legend:

@@ -79,7 +79,8 @@ def evaluate_chess(
         drawn = _positions(source, recipe, session.out)
         notes = [
             f"{drawn.games:,} games were read from {source.name}, and {drawn.skipped:,} skipped.",
-            f"Moves are scored by {judge.name} at depth {judge.depth}. No legal move costs 1,000.",
+            f"Moves are scored by {judge.name} at depth {judge.depth}. An illegal or missing move "
+            f"costs {WORST:,}.",
         ]
         say(notes[0])
         analysis = {} if session.options.dry_run else _analyse(drawn.positions, judge, session.out)
@@ -159,7 +160,8 @@ def _player(name: str, analysis: dict[str, Record], seed: int) -> _Answers:
     """The engine's move comes from a search of its own, so its loss is the noise of the measure."""
 
     def answer(position: Position, request: Request) -> Response:
-        known, rng = analysis[position.fen], random.Random(f"{seed} {request.key()}")
+        known = analysis[position.fen]
+        rng = random.Random(f"{seed} {position.fen} {request.repeat}")  # however it is posed
         return Response(known["best"] if name == ENGINE else rng.choice(sorted(known["losses"])))
 
     return answer
