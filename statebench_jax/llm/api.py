@@ -215,16 +215,24 @@ def _cost(response: Response, most: int) -> int:
     return (response.input_tokens or 0) + (response.output_tokens or 0) or most
 
 
+def ending(output: Any) -> str | None:
+    """Too long or cut off, if inspect-ai's output was. Otherwise its text decides."""
+    reason = output.stop_reason if output.choices else "stop"
+    if reason == "model_length" and not (output.usage and output.usage.output_tokens):
+        return TOO_LONG
+    return CUT_OFF if reason in ("max_tokens", "model_length") else None
+
+
 def _response(output: Any, seconds: float) -> Response:
-    reason, usage = output.stop_reason if output.choices else "stop", output.usage
-    if reason == "model_length" and not (usage and usage.output_tokens):
+    outcome, usage = ending(output), output.usage
+    if outcome == TOO_LONG:
         return Response(outcome=TOO_LONG, error=_plain(output.completion))
     parts: Any = output.message.content if output.choices else ""
     thoughts = [p.summary or p.reasoning for p in parts if getattr(p, "type", "") == "reasoning"]
     cached = usage and (usage.input_tokens_cache_read or 0) + (usage.input_tokens_cache_write or 0)
     return Response(
         text=without_secrets(output.completion),
-        outcome=CUT_OFF if reason in ("max_tokens", "model_length") else None,
+        outcome=outcome,
         reasoning=without_secrets("\n".join(thoughts)) or None,
         input_tokens=usage and usage.input_tokens + cached,
         output_tokens=usage and usage.output_tokens,

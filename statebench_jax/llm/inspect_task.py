@@ -10,9 +10,9 @@ from inspect_ai.solver import Generate, TaskState, solver
 
 from statebench_jax.config.selection import choose_rows
 from statebench_jax.llm.answers import program_prompt, read_state
-from statebench_jax.llm.api import PAPER_MAX_TOKENS, is_overflow
+from statebench_jax.llm.api import PAPER_MAX_TOKENS, ending, is_overflow
 from statebench_jax.llm.programs import default_settings
-from statebench_jax.scoring.outcomes import CUT_OFF, RIGHT, TOO_LONG, UNPARSED, WRONG
+from statebench_jax.scoring.outcomes import RIGHT, TOO_LONG, UNPARSED, WRONG
 from statebench_jax.tasks import draw_example, get_format
 
 
@@ -38,12 +38,11 @@ def every_variable() -> Any:
 
     async def score(state: TaskState, target: Target) -> Score:
         output, expected = state.output, state.metadata["expected"]
-        reason = output.stop_reason if output.choices else "stop"
-        if reason == "model_length" and not (output.usage and output.usage.output_tokens):
+        if (ended := ending(output)) == TOO_LONG:
             return Score.unscored(metadata={"outcome": TOO_LONG})
         values = read_state(output.completion, list(expected), get_format(state.metadata["format"]))
         outcome = UNPARSED if not values else RIGHT if values == list(expected.values()) else WRONG
-        outcome = CUT_OFF if reason in ("max_tokens", "model_length") else outcome
+        outcome = ended or outcome
         value = CORRECT if outcome == RIGHT else INCORRECT
         return Score(value=value, answer=" ".join(values or []), metadata={"outcome": outcome})
 
