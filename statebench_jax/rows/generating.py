@@ -1,21 +1,18 @@
 """`generate`: benchmark rows as a stream, a file or a readable sample."""
 
-import collections
 import contextlib
 import dataclasses
+import functools
 import itertools
-import multiprocessing
 import os
 import textwrap
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from statebench_jax.config import Settings, coerce, replace, several
 from statebench_jax.config.selection import OPTIONS, choose_rows
 from statebench_jax.data.tokenizers import Tokenizer, load_tokenizer
-from statebench_jax.data.workers import start_worker
+from statebench_jax.data.workers import in_workers
 from statebench_jax.errors import StateBenchError, unknown
 from statebench_jax.rows.records import MAX_ROW, make_record
 from statebench_jax.rows.writing import writer_for
@@ -25,8 +22,6 @@ from statebench_jax.tasks import LEVELS, Cell, get_format
 
 _LINES_A_JOB = 50_000
 _SAMPLE_ROWS, _SAMPLE_CHARACTERS = 8, 1600
-
-_tokenizer: Tokenizer | None = None  # a worker's own
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -47,24 +42,13 @@ class Rows:
             for cell, indices in self.indices.items():
                 yield from (make_record(cell, self.seed, i, self.tokenizer) for i in indices)
             return
-        context = multiprocessing.get_context("spawn")
-        pool = ProcessPoolExecutor(self.workers, context, _start, (self.tokenizer,))
-        waiting: collections.deque[Future[list[Record]]] = collections.deque()
-        try:
-            for cell, indices in self.indices.items():
-                size = max(1, min(64, int(_LINES_A_JOB * (1 - cell.filler)) // cell.assignments))
-                for start in range(0, len(indices), size):
-                    waiting.append(
-                        pool.submit(_job, cell, self.seed, indices[start : start + size])
-                    )
-                    if len(waiting) > 2 * self.workers:
-                        yield from waiting.popleft().result()
-            while waiting:
-                yield from waiting.popleft().result()
-        except BrokenProcessPool:
-            raise StateBenchError("a worker died, perhaps for lack of memory. Use fewer.") from None
-        finally:
-            pool.shutdown(cancel_futures=True)
+        jobs: list[tuple[Cell, Sequence[int]]] = []
+        for cell, indices in self.indices.items():
+            size = max(1, min(64, int(_LINES_A_JOB * (1 - cell.filler)) // cell.assignments))
+            jobs += [(cell, indices[at : at + size]) for at in range(0, len(indices), size)]
+        draw = functools.partial(_draw, self.seed, self.tokenizer)
+        with contextlib.closing(in_workers(draw, jobs, self.workers)) as results:
+            yield from itertools.chain.from_iterable(results)
 
     def __repr__(self) -> str:
         if self.path is not None:
@@ -77,14 +61,9 @@ class Rows:
         return "\n\n".join([*blocks, "This is a sample. --out=FILE writes the rows to a file."])
 
 
-def _start(tokenizer: Tokenizer | None) -> None:
-    global _tokenizer
-    _tokenizer = tokenizer
-    start_worker()
-
-
-def _job(cell: Cell, seed: int, indices: Iterable[int]) -> list[Record]:
-    return [make_record(cell, seed, index, _tokenizer) for index in indices]
+def _draw(seed: int, tokenizer: Tokenizer | None, job: tuple[Cell, Sequence[int]]) -> list[Record]:
+    cell, indices = job
+    return [make_record(cell, seed, index, tokenizer) for index in indices]
 
 
 def _readable(record: Record) -> str:
