@@ -22,7 +22,7 @@ from statebench_jax.runs import Folder, Run, weights_from
 from statebench_jax.storage import lock, paths
 from statebench_jax.storage.folder import RunFolder, RunRecord, with_derived
 from statebench_jax.tasks import Cell
-from statebench_jax.training import checkpoints
+from statebench_jax.training import checkpoints, penalties
 from statebench_jax.training.loop import train
 from statebench_jax.training.step import Trainer, TrainState
 
@@ -58,10 +58,12 @@ def fit(config: ConfigDict | str, workdir: Folder | None = None) -> Run:
     settings = derive_sizes(with_derived(settings, stored) if stored else settings, encoder)
     packer = Packer(settings, encoder)
     sharding.check_rows([packer.row_length(0), settings.data.row_length], mesh)
-    trainer = Trainer(settings, build_model(settings.model, plugins), mesh)
+    model = build_model(settings.model, plugins)
+    trainer = Trainer(settings, model, mesh)
     for name, plugin in plugins.items():
         check_mixer(plugin.mixer, settings.model, name)
         say(f"mixer       {name} is causal, streams, and respects padding and documents")
+    penalties.check(settings.train, model)
 
     def record(step: int) -> None:
         folder.write(_updated(stored, wanted, settings, step))
@@ -83,7 +85,7 @@ def fit(config: ConfigDict | str, workdir: Folder | None = None) -> Run:
                 say(f"Resuming from step {restored.step}.")
             state = train(trainer, packer, folder, state)
     weights = weights_from(state.items()["weights"], int(state.step))
-    return Run(folder.path, settings, trainer.model, weights, encoder, mesh)
+    return Run(folder.path, settings, model, weights, encoder, mesh)
 
 
 def _first_state(trainer: Trainer) -> TrainState:
@@ -145,6 +147,7 @@ def _introduce(trainer: Trainer, packer: Packer, folder: RunFolder) -> None:
         * any(name in ATTENTION_LAYERS for name in model.layers),
         "task": _describe(task_kinds(task)),
         "steps": "; then ".join(stages) or "none",
+        "rounding": "of keys and β, in evaluation only" * settings.model.rounding,
         "run folder": str(folder.path),
     }
     for label, text in lines.items():

@@ -40,6 +40,22 @@ QUICK = {
 }
 
 
+# The options of `configs/exact.py`, whose second stage starts half way.
+EXACT_OPTIONS = {
+    "model.layers": "local,gdn",
+    "model.gdn_convolutions": False,
+    "model.decay": False,
+    "model.beta_stretch": 1.2,
+    "model.silent_reflections": True,
+    "model.rounding": True,
+    "train.muon_rate": 0.02,
+    "train.code_loss": 3,
+    "train.beta_penalty": 2,
+    "train.key_penalty": 1,
+    "train.penalty_step": 6,
+}
+
+
 def quick_config(changes=None):
     return sb.get_config("hybrid", {**QUICK, **(changes or {})})
 

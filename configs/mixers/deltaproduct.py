@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 import statebench_jax as sb
-from statebench_jax.models.gates import decay_gate
+from statebench_jax.models.gates import decay_gate, write_gate, written
 from statebench_jax.models.layers import RMSNorm, linear, unit, weight_init
 
 State = tuple[Float[Array, "B H K V"], Float[Array, "B W-1 _"], Int[Array, " B"]]
@@ -51,17 +51,19 @@ class DeltaProduct(sb.Mixer):
             project("qkv", self._channels), kernel, taps, real, starts
         )
         q, k, v = jnp.split(nn.silu(mixed), [heads * key_dim, heads * key_dim * (1 + steps)], -1)
-        beta = nn.sigmoid(project("b", steps * heads)) * (2 if config.negative_eigenvalues else 1)
+        beta = write_gate(config, project("b", steps * heads))
         log_decay, _ = decay_gate(self, project("a", heads))
         then_none = [(0, 0), (0, 0), (0, (steps - 1) * heads)]
         self.show_gates(jnp.pad(log_decay, then_none), beta)
 
         log_decay = jnp.pad(jnp.where(starts[..., None], -jnp.inf, log_decay), then_none)
         q = unit(q.reshape(batch, length, heads, key_dim)) * key_dim**-0.5
+        k, v = written(config, by_step(k), by_step(v), by_step(beta)[..., 0])
+        self.show_keys(k.reshape(*beta.shape, key_dim), beta)
         out, memory = sb.ops.gated_delta_rule(
             jnp.repeat(q, steps, axis=1),
-            unit(by_step(k)),
-            by_step(v),
+            k,
+            v,
             by_step(log_decay)[..., 0],
             by_step(beta)[..., 0],
             initial_state=memory,

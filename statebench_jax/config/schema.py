@@ -16,7 +16,7 @@ Item = TypeVar("Item")
 
 ATTENTION_LAYERS = ("attention", "sliding_attention")
 # Fixed for training, but a finished model can be scored in any arithmetic.
-ARITHMETIC_KEYS = ("model.dtype", "model.precision")
+ARITHMETIC_KEYS = ("model.dtype", "model.precision", "model.rounding")
 
 
 def setting(
@@ -104,6 +104,11 @@ class Model:
     block: Literal["statebench", "olmo"] = "statebench"
     norm_epsilon: float = setting(1e-6, 1e-30)
     init_from: str = ""
+    gdn_convolutions: bool = True
+    decay: bool = True
+    beta_stretch: float = setting(1.0, 1)
+    silent_reflections: bool = False
+    rounding: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -123,6 +128,11 @@ class Train:
     loss_blocks: int = setting(0, 0, free=True)
     log_every: int = setting(50, 1, free=True)
     profile_steps: int = setting(0, 0, 1000, free=True)
+    muon_rate: float = setting(0.0, 0)
+    code_loss: float = setting(0.0, 0)
+    beta_penalty: float = setting(0.0, 0)
+    key_penalty: float = setting(0.0, 0)
+    penalty_step: int = setting(0, 0)
 
 
 @dataclasses.dataclass(frozen=True)

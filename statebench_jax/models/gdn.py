@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from statebench_jax import ops, sharding
 from statebench_jax.config.schema import Model
-from statebench_jax.models.gates import decay_gate
+from statebench_jax.models.gates import decay_gate, write_gate, written
 from statebench_jax.models.layers import RMSNorm, linear, unit, weight_init
 from statebench_jax.models.mixer import Mixer
 from statebench_jax.ops import split
@@ -32,16 +32,24 @@ def _mix(
     starts: Bool[Array, "B T"],
     memory: Float[Array, "B H K V"],
     taps: tuple[Float[Array, "B W-1 _"], ...],
-) -> tuple[Float[Array, "B T H V"], Float[Array, "B H K V"], tuple[Float[Array, "B W-1 _"], ...]]:
-    """The convolutions of q, k and v and the delta rule, on one device's rows, tokens and heads."""
-    convolved = [
-        split.convolution(*each, real, starts, axis)
-        for each in zip(inputs, kernels, taps, strict=True)
-    ]
-    q, k, v = (nn.silu(out).reshape(*beta.shape, -1) for out, _ in convolved)
+) -> tuple[
+    Float[Array, "B T H V"],
+    Float[Array, "B T H K"],
+    Float[Array, "B H K V"],
+    tuple[Float[Array, "B W-1 _"], ...],
+]:
+    """The outputs, keys, memory and taps, on one device's rows, tokens and heads."""
+    if config.gdn_convolutions:
+        convolved = [
+            split.convolution(*each, real, starts, axis)
+            for each in zip(inputs, kernels, taps, strict=True)
+        ]
+        inputs, taps = [nn.silu(out) for out, _ in convolved], tuple(kept for _, kept in convolved)
+    q, k, v = (each.reshape(*beta.shape, -1) for each in inputs)
+    k, v = written(config, k, v, beta)
     out, memory = split.delta_rule(
         unit(q) * config.gdn_key_dim**-0.5,
-        unit(k),
+        k,
         v,
         # A document may start with this call, which the rule cannot see from its ids.
         jnp.where(starts[..., None], -jnp.inf, log_decay),
@@ -52,7 +60,7 @@ def _mix(
         method=config.delta_method,
         chunk_size=config.chunk_size or None,
     )
-    return out, memory, tuple(kept for _, kept in convolved)
+    return out, k, memory, taps
 
 
 class GatedDeltaNet(Mixer):
@@ -66,9 +74,10 @@ class GatedDeltaNet(Mixer):
 
     def init_state(self, batch: int, max_tokens: int) -> GdnState:
         heads, history = self.config.gdn_heads, self.config.conv_width - 1
+        convolved = self._head_dims if self.config.gdn_convolutions else ()
         return GdnState(
             jnp.zeros((batch, heads, *self._head_dims[1:]), jnp.float32),
-            tuple(jnp.zeros((batch, history, heads * dim), jnp.float32) for dim in self._head_dims),
+            tuple(jnp.zeros((batch, history, heads * dim), jnp.float32) for dim in convolved),
             jnp.zeros(batch, jnp.int32),
         )
 
@@ -84,10 +93,16 @@ class GatedDeltaNet(Mixer):
 
         widths = dict(zip("qkv", (heads * dim for dim in self._head_dims), strict=True))
         init = weight_init(config.conv_init_std, (None, "heads"))
-        kernels = [self.param(f"{n}_conv", init, (config.conv_width, w)) for n, w in widths.items()]
+        kernels = [
+            self.param(f"{name}_conv", init, (config.conv_width, width))
+            for name, width in widths.items()
+            if config.gdn_convolutions
+        ]
         inputs = [project(name, width) for name, width in widths.items()]
-        beta = nn.sigmoid(project("b", heads)) * (2 if config.negative_eigenvalues else 1)
-        log_decay, _ = decay_gate(self, project("a", heads))
+        beta = write_gate(config, project("b", heads))
+        log_decay = jnp.zeros_like(beta)
+        if config.decay:
+            log_decay, _ = decay_gate(self, project("a", heads))
         self.show_gates(log_decay, beta)
 
         layout = sharding.Layout(batch=x.shape[0], tokens=x.shape[1], heads=heads)
@@ -95,11 +110,12 @@ class GatedDeltaNet(Mixer):
         mix = layout.per_device(
             functools.partial(_mix, config, layout.sequence),
             (by_token, "_ heads", by_token, by_token, marks, marks, *carried),
-            (by_token, *carried),
+            (by_token, by_token, *carried),
         )
-        out, memory, taps = mix(
+        out, keys, memory, taps = mix(
             inputs, kernels, log_decay, beta, segment_ids != 0, starts, state.memory, state.taps
         )
+        self.show_keys(keys, beta)
 
         out = RMSNorm(1e-5, name="out_norm")(out).reshape(*x.shape[:2], -1)
         out = out * nn.silu(project("gate", out.shape[-1]))

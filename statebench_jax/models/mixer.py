@@ -44,8 +44,13 @@ class Mixer(nn.Module):
 
     @nn.nowrap
     def show_gates(self, log_decay: Float[Array, "B T H"], beta: Float[Array, "B T H"]) -> None:
-        """Offer log α and β to `inspect`, which plots them. Elsewhere it does nothing."""
+        """Offer log α and β to `inspect`, which plots them, and β to `train.beta_penalty`."""
         self.sow("intermediates", "gates", (log_decay, beta))
+
+    @nn.nowrap
+    def show_keys(self, keys: Float[Array, "B T H K"], beta: Float[Array, "B T H"]) -> None:
+        """Offer unit keys, with their β, to `inspect` and to `train.key_penalty`."""
+        self.sow("intermediates", "keys", (keys, beta))
 
     def __call__(
         self, x: Float[Array, "B T D"], state: State, segment_ids: Int[Array, "B T"]

@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from statebench_jax.config import coerce
-from statebench_jax.config.schema import Model
+from statebench_jax.config.schema import ATTENTION_LAYERS, Model
 from statebench_jax.errors import StateBenchError, unknown
 from statebench_jax.models.attention import Attention, SlidingAttention
 from statebench_jax.models.gdn import GatedDeltaNet
+from statebench_jax.models.local import Local
 from statebench_jax.models.mixer import Mixer
 from statebench_jax.models.stack import Stack
 from statebench_jax.models.target import for_platform
@@ -24,6 +25,7 @@ BUILT_IN: dict[str, type[Mixer]] = {
     "gdn": GatedDeltaNet,
     "attention": Attention,
     "sliding_attention": SlidingAttention,
+    "local": Local,
 }
 
 
@@ -44,12 +46,14 @@ _given_classes: dict[tuple[str, str], Plugin] = {}
 def resolve_layers(layers: Any) -> tuple[tuple[str, ...], dict[str, Plugin]]:
     """The name of each layer's mixer, and the plug-ins among them.
 
-    An entry is `gdn`, `attention`, `FILE.py:NAME`, `MODULE:NAME`, or a `Mixer` class.
+    An entry is a built-in name, `FILE.py:NAME`, `MODULE:NAME`, or a `Mixer` class.
     """
     if not isinstance(layers, list | tuple):
         layers = [layers] if isinstance(layers, type) else coerce("model.layers", layers)
     names = {entry: name for name, mixer in BUILT_IN.items() for entry in (name, mixer)}
     plugins: dict[str, Plugin] = {}
+    # A plug-in may be named `local`, unless the built-in one is in use beside it.
+    taken = {"gdn", *ATTENTION_LAYERS, *(name for entry, name in names.items() if entry in layers)}
     for entry in layers:
         if not isinstance(entry, str | type):
             raise StateBenchError(
@@ -58,7 +62,7 @@ def resolve_layers(layers: Any) -> tuple[tuple[str, ...], dict[str, Plugin]]:
         if entry not in names:
             plugin = _from_reference(entry) if isinstance(entry, str) else _from_class(entry)
             known = plugins.setdefault(plugin.name, plugin)
-            if plugin.name in BUILT_IN or known.source != plugin.source:
+            if plugin.name in taken or known.source != plugin.source:
                 raise StateBenchError(f"two mixers are named '{plugin.name}'. Rename one.")
             names[entry] = plugin.name
     return tuple(names[entry] for entry in layers), plugins

@@ -1,8 +1,10 @@
 """The one stack that every model is: an embedding, a pattern of layers, and an output matrix."""
 
 import contextlib
+import dataclasses
 import math
-from typing import TypeAlias
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import flax.linen as nn
 import jax
@@ -16,6 +18,23 @@ from statebench_jax.models.layers import FeedForward, RMSNorm, take_places, weig
 from statebench_jax.models.mixer import Mixer, State, compute_dtype
 
 Params: TypeAlias = PyTree[Array]
+
+
+class Shown(NamedTuple):
+    """What a layer showed in a call with `mutable="intermediates"`."""
+
+    mixed: Float[Array, "B Q D"]  # its mixer's output
+    gates: Sequence[tuple[Float[Array, "B T H"], Float[Array, "B T H"]]]  # log α and β
+    keys: Sequence[tuple[Float[Array, "B T H K"], Float[Array, "B T H"]]]  # with their β
+
+
+def shown_by_layer(variables: Mapping[str, Any]) -> list[Shown]:
+    found = variables["intermediates"]
+    layers = [found[f"layer_{index}"] for index in range(len(found))]
+    return [
+        Shown(layer["mixed"][0], *(layer.get("mixer", {}).get(n, ()) for n in ("gates", "keys")))
+        for layer in layers
+    ]
 
 
 def _spread(x: Float[Array, "B T D"]) -> Float[Array, "B T D"]:
@@ -55,6 +74,7 @@ class Layer(nn.Module):
         else:
             y, state = mixer(*inputs)
             y = take_places(y, places)
+        self.sow("intermediates", "mixed", y)
         x = _spread(take_places(x, places) + norm("mixer", "out", y).astype(x.dtype))
         y = FeedForward(self.config, name="mlp")(norm("mlp", "in", x))
         return _spread(x + norm("mlp", "out", y)), state
@@ -85,6 +105,11 @@ class Stack(nn.Module):
         if precision == "default":
             precision = jax.config.values["jax_default_matmul_precision"] or precision
         return {"dtype": config.dtype, "precision": precision, "method": config.delta_method}
+
+    @nn.nowrap
+    def unrounded(self) -> "Stack":
+        """The model as it trains."""
+        return self.clone(config=dataclasses.replace(self.config, rounding=False))
 
     @nn.nowrap
     def precision(self) -> contextlib.AbstractContextManager[None]:

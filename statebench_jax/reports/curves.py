@@ -99,23 +99,25 @@ class Curve:
 
 def curves_of(entries: Iterable[Entry]) -> list[Curve]:
     """A run that is not scored yet has an empty curve for each kind that its config asks for."""
-    panels: dict[tuple[Kind, str], dict[Entry, list[Record]]] = collections.defaultdict(dict)
+    panels: dict[tuple[Kind, str, bool], dict[Entry, list[Record]]] = collections.defaultdict(dict)
     for entry in entries:
-        arithmetic: dict[tuple[Kind, str], list[str]] = {}
+        arithmetic: dict[tuple[Kind, str, bool], list[str]] = {}
         for example in entry.examples:
-            key, own = (Kind.of(example), example["level"]), [example[n] for n in ARITHMETIC]
+            key = Kind.of(example), example["level"], example["rounded"]
+            own = [example[name] for name in ARITHMETIC]
             if arithmetic.setdefault(key, own) == own:  # the same rows again would count twice
                 panels[key].setdefault(entry, []).append(example)
         if entry.settings and entry.settings.eval.lengths and not entry.examples:
             cells, seed = choose_rows(entry.settings, {})
             for cell in cells:
-                panels[Kind.of({**cell.record(), "rows": "", "seed": seed}), cell.level][entry] = []
+                kind = Kind.of({**cell.record(), "rows": "", "seed": seed})
+                panels[kind, cell.level, entry.settings.model.rounding][entry] = []
     curves = []
-    for (kind, level), members in panels.items():
+    for (kind, level, rounded), members in panels.items():
         names = labels(list(members))
         for name in dict.fromkeys(names.values()):
             seeds = {entry: each for entry, each in members.items() if names[entry] == name}
-            curves.append(Curve(kind, level, name, seeds))
+            curves.append(Curve(kind, level, name + ", rounded" * rounded, seeds))
     return curves
 
 

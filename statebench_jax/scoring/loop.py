@@ -17,7 +17,7 @@ from statebench_jax.scoring import metrics, plot, table
 from statebench_jax.scoring.questions import Question, Scorer
 from statebench_jax.storage import lock, paths
 from statebench_jax.storage.files import Record
-from statebench_jax.storage.results import PLOT, TABLE, ResultFiles
+from statebench_jax.storage.results import PLOT, TABLE, ResultFiles, completed
 from statebench_jax.tasks import Cell, Document, Example, measure
 
 
@@ -130,7 +130,7 @@ def _score_batch(
     repeat: int,
 ) -> list[Record]:
     origin = {"rows": source.name, "seed": source.seed, **({"repeat": repeat} if repeat else {})}
-    shared = {**cell.record(), **origin, "weights": scorer.weights, **scorer.details}
+    shared = completed({**cell.record(), **origin, "weights": scorer.weights, **scorer.details})
     wanted = [{**shared, "index": index, "row": row_digest(e)} for index, e in examples.items()]
     records = hosts.on_leader(lambda: [(store and store.find(row)) or row for row in wanted])
     missing = [record for record in records if "exact" not in record]

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from statebench_jax.scoring.outcomes import RIGHT, UNSCORED, WRONG, count_outcomes, count_usage
 from statebench_jax.storage.files import Record
-from statebench_jax.storage.results import CELL
+from statebench_jax.storage.results import CELL, completed
 
 METRICS = ("exact", "per_variable", "choice")
 REACHED = 0.9
@@ -73,7 +73,7 @@ def summarise(examples: Iterable[Record]) -> list[Record]:
         return tuple(example[name] for name in CELL)
 
     rows = []
-    for _, members in itertools.groupby(sorted(examples, key=cell_of), cell_of):
+    for _, members in itertools.groupby(sorted(map(completed, examples), key=cell_of), cell_of):
         group = list(members)
         first = group[0]
         row = {

@@ -24,7 +24,7 @@ class Reply(NamedTuple):
 
 class Scorer(Protocol):
     weights: str  # changes when the model does
-    details: dict[str, Any]  # "step", "dtype", "precision" and "method"
+    details: dict[str, Any]  # "step", "dtype", "precision" and "method"; "rounded" if it is
 
     def unfamiliar(self, document: Document) -> set[tuple[str, str]]:
         """What the document holds that training never showed, as (kind of thing, name)."""

@@ -44,7 +44,11 @@ class ModelScorer:
         }
         identity = json.dumps([weights.checksum, weights.step, changed], sort_keys=True)
         self.weights = hashlib.sha256(identity.encode()).hexdigest()[:12]
-        self.details = {"step": weights.step, **model.arithmetic()}
+        self.details = {
+            "step": weights.step,
+            **model.arithmetic(),
+            "rounded": model.config.rounding,
+        }
         self._source = model, weights, mesh
 
     def in_float32(self) -> "ModelScorer | None":

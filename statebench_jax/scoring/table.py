@@ -15,7 +15,7 @@ _HEADER = ["assignments", "count", "exact", "per variable", "choice"]
 
 def by_condition(rows: Sequence[Record]) -> dict[str, list[Record]]:
     """Rows that differ only in length, under a caption that tells them from the others."""
-    varying = [name for name in CONDITION if len({row[name] for row in rows}) > 1]
+    varying = [name for name in CONDITION if len({row.get(name) for row in rows}) > 1]
     groups: dict[str, list[Record]] = {}
     for row in rows:
         growth = f" and one more in {row['growth']}" if row["growth"] else ""
@@ -28,6 +28,7 @@ def by_condition(rows: Sequence[Record]) -> dict[str, list[Record]]:
             name for name in ("seed", *ARITHMETIC) if name in varying and row[name] is not None
         ]
         parts += [f"{name} {row[name]}" for name in named]
+        parts += ["keys and β rounded"] if row.get("rounded") else []
         groups.setdefault(", ".join(parts), []).append(row)
     return groups
 

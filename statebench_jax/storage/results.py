@@ -16,17 +16,23 @@ EXAMPLES, TABLE, PLOT = "examples.jsonl", "results.csv", "extrapolation.png"
 ARITHMETIC = ("dtype", "precision", "method")
 # All that can change a score, but for the weights: what rows, and what arithmetic.
 _ROWS = ("level", "suite", "format", "variables", "growth", "filler", "filler_kind", "rows", "seed")
-CONDITION = (*_ROWS, *ARITHMETIC)
+CONDITION = (*_ROWS, *ARITHMETIC, "rounded")
 CELL = (*CONDITION, "assignments")
-_REQUIRED = (*CELL, "weights", "step", "index", "row", "exact", "per_variable", "choice")
+_MARKS = ("exact", "per_variable", "choice")
+_REQUIRED = (*_ROWS, *ARITHMETIC, "assignments", "weights", "step", "index", "row", *_MARKS)
 
 
 def _key(example: Record) -> tuple[object, ...]:
     return (*(example[name] for name in (*CELL, "index")), example.get("repeat", 0))
 
 
+def completed(example: Record) -> Record:
+    """A record that does not say whether its model was rounded is of one that was not."""
+    return {**example, "rounded": example.get("rounded", False)}
+
+
 def read_examples(folder: epath.Path) -> list[Record]:
-    return files.read_lines(folder / EXAMPLES, _REQUIRED)
+    return list(map(completed, files.read_lines(folder / EXAMPLES, _REQUIRED)))
 
 
 def covers(examples: Sequence[Record], rows: Mapping[Cell, Sequence[int]], seed: int) -> bool:

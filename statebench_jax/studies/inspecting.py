@@ -10,12 +10,13 @@ from typing import Any
 import jax
 import numpy as np
 from etils import epath
-from jaxtyping import Int
+from jaxtyping import Array, Float, Int
 
 from statebench_jax import sharding
 from statebench_jax.config.selection import choose_rows, refuse_beside
 from statebench_jax.config.validation import bounded
 from statebench_jax.errors import StateBenchError
+from statebench_jax.models.stack import shown_by_layer
 from statebench_jax.runs import Folder, Run, load
 from statebench_jax.scoring.loop import warn_unfamiliar
 from statebench_jax.scoring.plot import to_png
@@ -23,7 +24,14 @@ from statebench_jax.scoring.questions import Question
 from statebench_jax.scoring.streaming import Streamer
 from statebench_jax.storage import paths
 from statebench_jax.storage.results import to_csv
-from statebench_jax.studies.inspection_plots import Gates, Probe, draw_gates, draw_probes
+from statebench_jax.studies.inspection_plots import (
+    Gates,
+    Keys,
+    Probe,
+    draw_gates,
+    draw_keys,
+    draw_probes,
+)
 from statebench_jax.tasks import TMP, Document, Kind, Program, compose, draw_example
 from statebench_jax.tasks.examples import answer_to
 from statebench_jax.text_files import read_small
@@ -83,10 +91,13 @@ def inspect(
     probes = _probe(run, document)
     folder = paths.folder_path(run.workdir) / "inspect" if out is None else paths.folder_path(out)
     paths.make_folder(folder)
-    made = {"answers.png": to_png(draw_probes(probes, run.settings.name))}
+    title = run.settings.name + ", rounded" * run.model.config.rounding
+    made = {"answers.png": to_png(draw_probes(probes, title))}
     if gates:
-        made["gates.png"] = to_png(draw_gates(gates, run.settings.name))
+        made["gates.png"] = to_png(draw_gates(gates, title))
         made["gates.csv"] = to_csv(gates.records()).encode()
+    if gates and gates.keys:
+        made["keys.png"] = to_png(draw_keys(gates, title))
     for name, data in made.items():
         paths.write_whole(folder / name, data)
     return Inspection(gates, probes, [folder / name for name in made])
@@ -161,15 +172,21 @@ def _gates(run: Run, document: Document, at: int) -> Gates | None:
     inputs, ids = streamer.pad([window], rows, width)
     with sharding.using(run.mesh):
         apply = jax.jit(functools.partial(run.model.apply, mutable="intermediates"))
-        shown = apply({"params": run.params}, inputs, state, ids)[1].get("intermediates", {})
-    heads, alpha, beta = [], [], []
-    for layer in range(len(run.model.mixers)):
-        for pair in shown.get(f"layer_{layer}", {}).get("mixer", {}).get("gates", ()):
-            log_decay, strength = (np.asarray(each[0, : len(window)], float).T for each in pair)
-            heads += [f"layer {layer}, head {head}" for head in range(len(strength))]
-            alpha.append(np.exp(log_decay))
-            beta.append(strength)
+        layers = shown_by_layer(apply({"params": run.params}, inputs, state, ids)[1])
+
+    def by_head(x: Float[Array, "B T H ..."]) -> Float[np.ndarray, "H T ..."]:
+        return np.asarray(x[0, : len(window)], float).swapaxes(0, 1)
+
+    heads, alpha, beta, keys = [], [], [], {}
+    for index, layer in enumerate(layers):
+        for log_decay, strength in layer.gates:
+            heads += [f"layer {index}, head {head}" for head in range(strength.shape[2])]
+            alpha.append(np.exp(by_head(log_decay)))
+            beta.append(by_head(strength))
+        for pair in layer.keys:
+            for head, both in enumerate(zip(*map(by_head, pair), strict=True)):
+                keys[f"layer {index}, head {head}"] = Keys(*both)
     if not heads:
         return None
     words = [run.encoder.tokenizer.decode([int(token)]) for token in window]
-    return Gates(start, words, heads, np.vstack(alpha), np.vstack(beta))
+    return Gates(start, words, heads, np.vstack(alpha), np.vstack(beta), keys)

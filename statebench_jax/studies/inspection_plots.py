@@ -1,16 +1,23 @@
-"""What `inspect` finds, and its two plots."""
+"""What `inspect` finds, and its plots."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from statebench_jax.scoring.plot import length_axis
 from statebench_jax.storage.files import Record
 
 _MOST_LABELS = 48
+_MOST_KEYS = 6  # heads whose keys are drawn: those with the largest β
+
+
+class Keys(NamedTuple):
+    unit: Float[np.ndarray, "T K"]
+    beta: Float[np.ndarray, " T"]
 
 
 class Gates(NamedTuple):
@@ -19,6 +26,7 @@ class Gates(NamedTuple):
     heads: list[str]
     alpha: Float[np.ndarray, "H T"]
     beta: Float[np.ndarray, "H T"]
+    keys: Mapping[str, Keys] = {}  # by head
 
     @property
     def eigenvalue(self) -> Float[np.ndarray, "H T"]:
@@ -57,7 +65,6 @@ def draw_gates(gates: Gates, name: str) -> Figure:
         ("β: 1 overwrites along the key, and 2 reflects", gates.beta, "viridis", 0, 2),
         ("eigenvalue α(1 − β): −1 is a swap", gates.eigenvalue, "RdBu", -1, 1),
     ]
-    words = [" ".join(token.split())[:10] for token in gates.tokens]
     every = -(-len(gates.heads) // _MOST_LABELS)
     for axes, (title, values, colours, low, high) in zip(figure.subplots(3), panels, strict=True):
         image = axes.imshow(
@@ -66,9 +73,39 @@ def draw_gates(gates: Gates, name: str) -> Figure:
         figure.colorbar(image, ax=axes, pad=0.01, aspect=8)
         axes.set_title(title, fontsize=10, loc="left")
         axes.set_yticks(range(0, len(gates.heads), every), gates.heads[::every], fontsize=8)
-        axes.set_xticks(range(len(words)), words, rotation=90, fontsize=7, parse_math=False)
+        _token_axis(axes, gates.tokens)
     figure.suptitle(f"{name}: gates from token {gates.start:,}", parse_math=False)
     return figure
+
+
+def draw_keys(gates: Gates, name: str) -> Figure:
+    """For each head, β above the keys. A key fades with its β below 1, where it does less."""
+    strongest = sorted(gates.keys, key=lambda head: -gates.keys[head].beta.max())[:_MOST_KEYS]
+    heads = [head for head in gates.keys if head in strongest]
+    size = (max(7, 2 + 0.125 * len(gates.tokens)), 4 * len(heads) + 0.5)
+    figure = Figure(figsize=size, layout="constrained")
+    panels = figure.subplots(2 * len(heads), height_ratios=[1, 4] * len(heads))
+    for head, above, below in zip(heads, panels[::2], panels[1::2], strict=True):
+        keys, beta = gates.keys[head]
+        above.bar(range(len(beta)), beta, color="0.35")
+        above.set(
+            ylabel="β", ylim=(0, 2.1), yticks=(0, 1, 2), xticks=(), xlim=(-0.5, len(beta) - 0.5)
+        )
+        above.set_title(head, fontsize=10, loc="left")
+        above.spines[["top", "right"]].set_visible(False)
+        faded = keys.T * np.minimum(beta, 1)
+        image = below.imshow(faded, "RdBu", aspect="auto", vmin=-1, vmax=1, interpolation="none")
+        figure.colorbar(image, ax=below, pad=0.01, label="key × min(β, 1)")
+        below.set_ylabel("entry of the key")
+        _token_axis(below, gates.tokens)
+    some = f", in {len(heads)} of {len(gates.keys)} heads" * (len(heads) < len(gates.keys))
+    figure.suptitle(f"{name}: keys from token {gates.start:,}{some}", parse_math=False)
+    return figure
+
+
+def _token_axis(axes: Axes, tokens: Sequence[str]) -> None:
+    words = [" ".join(token.split())[:10] for token in tokens]
+    axes.set_xticks(range(len(words)), words, rotation=90, fontsize=7, parse_math=False)
 
 
 def draw_probes(probes: Sequence[Probe], name: str) -> Figure:

@@ -90,7 +90,8 @@ class _Job:
         return paths.exists(self.scores / PLOT) and all(covers(scored, *each) for each in wanted)
 
     def examples(self) -> list[Record]:
-        return [e for e in read_examples(self.scores) if e["step"] == self.settings.train.steps]
+        own = self.settings.train.steps, self.settings.model.rounding
+        return [e for e in read_examples(self.scores) if (e["step"], e["rounded"]) == own]
 
     def commands(self) -> list[Command]:
         where, evaluations = {"workdir": os.fspath(self.folder)}, self.evaluations()
@@ -255,7 +256,7 @@ class _State:
                 table = [row for row in summarise(own) if any(c <= row.items() for c in cells)]
                 found = reach([(row["assignments"], row["exact"]) for row in table])
             row = {
-                "model": settings.name,
+                "model": settings.name + ", rounded" * settings.model.rounding,
                 "task": task_label(task) + ("" if task.monoid else f", {task.suite}"),
                 "seed": settings.seed,
                 "learning_rate": settings.train.learning_rate if job else None,

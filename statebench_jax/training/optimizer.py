@@ -1,4 +1,7 @@
-"""AdamW, and its learning rate: a warm-up, then periods that are constant and fall to zero."""
+"""The optimizer and its rate: a warm-up, then periods that are constant and fall to zero."""
+
+import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,14 +21,28 @@ def learning_rate(config: Train, step: Int[Array, ""]) -> Float[Array, ""]:
 
 
 def make_optimizer(config: Train) -> optax.GradientTransformation:
-    return optax.chain(
-        optax.clip_by_global_norm(config.clip_norm),
-        optax.adamw(
-            lambda step: learning_rate(config, step),
-            b1=config.beta1,
-            b2=config.beta2,
-            weight_decay=config.weight_decay,
-            # Decay would pull norms to zero, and A_log and dt_bias toward fast forgetting.
-            mask=lambda params: jax.tree.map(lambda leaf: leaf.ndim > 1, params),
-        ),
+    """AdamW; with `muon_rate`, the layers' matrices take Muon's steps instead."""
+    update: optax.GradientTransformation = optax.adamw(
+        lambda step: learning_rate(config, step),
+        b1=config.beta1,
+        b2=config.beta2,
+        weight_decay=config.weight_decay,
+        # Decay would pull norms to zero, and A_log and dt_bias toward fast forgetting.
+        mask=lambda params: jax.tree.map(lambda leaf: leaf.ndim > 1, params),
     )
+    if config.muon_rate:
+        its_own = dataclasses.replace(config, learning_rate=config.muon_rate)
+        muon = optax.contrib.muon(
+            lambda step: learning_rate(its_own, step),
+            # Its weights shrink by the same share a step as the others.
+            weight_decay=config.weight_decay * config.learning_rate / config.muon_rate,
+        )
+        update = optax.partition(
+            {"adamw": update, "muon": muon}, lambda params: jax.tree.map_with_path(_owner, params)
+        )
+    return optax.chain(optax.clip_by_global_norm(config.clip_norm), update)
+
+
+def _owner(path: tuple[Any, ...], leaf: Float[Array, "..."]) -> str:
+    is_matrix = path[-1].key == "kernel" and leaf.ndim == 2 and min(leaf.shape) > 1
+    return "muon" if is_matrix else "adamw"

@@ -1,6 +1,7 @@
 """The training state, and the one jitted step that advances it."""
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -12,8 +13,8 @@ from jaxtyping import Array, Bool, Float, Int
 from statebench_jax import sharding
 from statebench_jax.config import Settings
 from statebench_jax.data.packing import Batch
-from statebench_jax.models.stack import Params, Stack
-from statebench_jax.training import loss
+from statebench_jax.models.stack import Params, Stack, shown_by_layer
+from statebench_jax.training import loss, penalties
 from statebench_jax.training.optimizer import learning_rate, make_optimizer
 
 Metrics = dict[str, Float[Array, ""]]
@@ -40,19 +41,21 @@ class Trainer:
     """Pure functions of a `TrainState`, compiled for one mesh."""
 
     def __init__(self, settings: Settings, model: Stack, mesh: sharding.AnyMesh):
-        self.settings, self.model, self.mesh = settings, model, mesh
+        self.settings, self.model, self.mesh = settings, model.unrounded(), mesh
         self._optimizer = make_optimizer(settings.train)
 
         whole = sharding.named(mesh)
         params = sharding.param_shardings(mesh, model.abstract_params())
         shapes = jax.eval_shape(self._init)
-        moments = optax.tree_utils.tree_map_params(
-            self._optimizer,
-            lambda _, place: place,
-            shapes.optimizer,
-            params,
-            transform_non_params=lambda _: whole,
-        )
+        of_param = dict(jax.tree.leaves_with_path(params))
+
+        def place_moment(path: tuple[Any, ...], _: Any) -> Any:
+            """A moment's path ends with that of its parameter."""
+            return next(
+                (of_param[path[n:]] for n in range(len(path)) if path[n:] in of_param), whole
+            )
+
+        moments = jax.tree.map_with_path(place_moment, shapes.optimizer)
         shardings: Any = TrainState(whole, params, moments, whole)  # type: ignore[arg-type]
         self.abstract_state: TrainState = jax.tree.map(
             lambda leaf, place: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=place),
@@ -102,21 +105,26 @@ class Trainer:
             rows, places, self.model.config.vocab_size, self.mesh.size
         )
 
-    def gradients(self, params: Params, parts: Batch) -> tuple[Params, Metrics]:
+    def gradients(
+        self, params: Params, parts: Batch, step: Int[Array, ""] | int = 0
+    ) -> tuple[Params, Metrics]:
         """Means over the scored tokens of a batch, which comes in parts to save memory."""
+        scored = jnp.maximum(parts.weights.sum(), 1)
+
+        def gradient(part: Batch) -> tuple[Params, Metrics]:
+            row_weight = scored / math.prod(parts.tokens.shape[:2])
+            return jax.grad(self._objective, has_aux=True)(params, part, step, row_weight)
 
         def add(totals: Any, part: Batch) -> tuple[Any, None]:
-            return jax.tree.map(jnp.add, totals, gradient(params, part)), None
+            return jax.tree.map(jnp.add, totals, gradient(part)), None
 
-        gradient = jax.grad(self._objective, has_aux=True)
         with self.model.precision():
             if len(parts.tokens) == 1:
-                totals = gradient(params, Batch(*(x[0] for x in parts)))
+                totals = gradient(Batch(*(x[0] for x in parts)))
             else:
-                zero = jnp.zeros((), jnp.float32)
-                start = (jax.tree.map(jnp.zeros_like, params), {"loss": zero, "accuracy": zero})
-                totals, _ = jax.lax.scan(add, start, parts)
-        scored = jnp.maximum(parts.weights.sum(), 1)
+                names = ("loss", "accuracy", *penalties.names(self.settings.train))
+                zeros = dict.fromkeys(names, jnp.zeros((), jnp.float32))
+                totals, _ = jax.lax.scan(add, (jax.tree.map(jnp.zeros_like, params), zeros), parts)
         return jax.tree.map(lambda total: total / scored, totals)
 
     def _init(self, params: Params | None = None) -> TrainState:
@@ -126,17 +134,26 @@ class Trainer:
             params = self.model.init_params(jax.random.key(jnp.uint32(self.settings.seed)))
         return TrainState(jnp.zeros((), jnp.int32), params, self._optimizer.init(params), seen)
 
-    def _objective(self, params: Params, batch: Batch) -> tuple[Float[Array, ""], Metrics]:
+    def _objective(
+        self, params: Params, batch: Batch, step: Int[Array, ""] | int, row_weight: Float[Array, ""]
+    ) -> tuple[Float[Array, ""], Metrics]:
+        config = self.settings.train
         places = None if self.settings.data.loss_on == "all" else batch.places
         inputs = (batch.tokens, self.model.init_state(*batch.tokens.shape), batch.segment_ids)
-        features, _ = self.model.apply({"params": params}, *inputs, places, logits=False)
+        apply = functools.partial(self.model.apply, {"params": params}, *inputs, places, False)
+        if penalties.names(config):
+            (features, _), shown = apply(mutable="intermediates")
+            layers = shown_by_layer(shown)
+            terms = penalties.measure(config, layers, params["embedding"], batch, row_weight)
+        else:
+            (features, _), terms = apply(), {}
         blocks = self.loss_blocks(*batch.targets.shape)
         sums = loss.cross_entropy(features, params["head"], batch.targets, batch.weights, blocks)  # type: ignore[arg-type]
-        metrics = {"loss": sums.loss, "accuracy": sums.right}
-        return sums.loss + self.settings.train.z_loss * sums.z_loss, metrics
+        total = sums.loss + config.z_loss * sums.z_loss + penalties.weighted(config, terms, step)
+        return total, {"loss": sums.loss, "accuracy": sums.right, **terms}
 
     def _step(self, state: TrainState, parts: Batch) -> tuple[TrainState, Metrics]:
-        grads, metrics = self.gradients(state.params, parts)
+        grads, metrics = self.gradients(state.params, parts, state.step)
         updates, optimizer = self._optimizer.update(grads, state.optimizer, state.params)
         metrics["grad_norm"] = optax.tree_utils.tree_norm(grads)
         metrics["learning_rate"] = learning_rate(self.settings.train, state.step)

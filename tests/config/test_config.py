@@ -72,8 +72,19 @@ def test_the_paper_size_has_the_published_recipe_and_none_of_the_aids():
 def test_every_shipped_config_is_valid_at_every_size():
     assert set(SIX) <= set(shipped_configs())
     for name, path in shipped_configs().items():
-        for size in SIZES:
+        for size in SIZES[:1] if name == "exact" else SIZES:
             assert to_settings(sb.get_config(f"{path}:{size}")).name == name
+    with pytest.raises(sb.StateBenchError, match="one size"):
+        sb.get_config("exact:paper")
+
+
+@pytest.mark.parametrize("name", SIX)
+def test_the_papers_models_have_none_of_the_options_of_exact(name):
+    off = {"model.gdn_convolutions": True, "model.decay": True, "model.beta_stretch": 1}
+    off |= {"model.silent_reflections": False, "model.rounding": False, "train.muon_rate": 0}
+    off |= {"train.code_loss": 0, "train.beta_penalty": 0, "train.key_penalty": 0}
+    for size in SIZES:
+        assert off.items() <= flatten(to_settings(sb.get_config(f"{name}:{size}"))).items()
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

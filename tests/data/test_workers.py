@@ -35,7 +35,8 @@ def test_a_worker_outlives_a_signal_that_comes_as_it_starts(number, capfd):
     thread.start()
     assert list(map(len, in_workers(bytes, [LARGE, 2, 3], 2))) == [LARGE, 2, 3]
     thread.join()
-    assert signalled and capfd.readouterr().err == ""
+    assert signalled
+    assert capfd.readouterr().err == ""
 
 
 def test_an_error_comes_in_its_turn_and_closing_ends_the_workers():

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.support import start_python
+from tests.support import EXACT_OPTIONS, start_python
 
 ALONE = [{axis: 8} for axis in ("data", "fsdp", "tensor", "sequence")]
 MIXED = {"fsdp": 2, "tensor": 2, "sequence": 2}
@@ -47,6 +47,12 @@ def test_under_sequence_a_gdn_gathers_no_whole_activation(changes):
     (result,) = on_eight_devices({"model.layers": "gdn,gdn", **changes}, [{"sequence": 8}])
     assert result["exchanged"]
     assert not result["whole rows exchanged"]
+
+
+@pytest.mark.slow
+def test_the_options_of_exact_give_the_results_of_one_device():
+    (result,) = on_eight_devices({**EXACT_OPTIONS, "train.penalty_step": 0}, [MIXED])
+    assert result["optimizer share"] < 0.4  # Muon's moments are split like their weights
 
 
 @pytest.mark.slow

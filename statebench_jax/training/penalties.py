@@ -1,0 +1,93 @@
+"""Optional terms of the loss, which go on pressing after cross-entropy is content.
+
+`docs/exact.md` explains each. All are sums, so that the parts of a batch add up exactly.
+"""
+
+from collections.abc import Sequence
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from statebench_jax import sharding
+from statebench_jax.config.schema import Train
+from statebench_jax.data.packing import Batch
+from statebench_jax.errors import StateBenchError
+from statebench_jax.models.layers import unit
+from statebench_jax.models.stack import Params, Shown, Stack, shown_by_layer
+
+Terms = dict[str, Float[Array, ""]]
+
+_NAMES = ("code_loss", "beta_penalty", "key_penalty")  # of the weight's key, and of the metric
+
+
+def names(config: Train) -> list[str]:
+    """Those of the terms that are switched on."""
+    return [name for name in _NAMES if getattr(config, name)]
+
+
+def check(config: Train, model: Stack) -> None:
+    """Refuse a penalty on something that no layer shows."""
+
+    def show(params: Params) -> list[Shown]:
+        tokens = jnp.ones((1, 1), jnp.int32)
+        inputs = (tokens, model.init_state(1, 1), tokens)
+        return shown_by_layer(model.apply({"params": params}, *inputs, mutable="intermediates")[1])
+
+    for name, needed in (("beta_penalty", "gates"), ("key_penalty", "keys")):
+        if getattr(config, name):
+            layers = jax.eval_shape(show, nn.unbox(model.abstract_params()))
+            if not any(getattr(layer, needed) for layer in layers):
+                raise StateBenchError(
+                    f"train.{name} needs a gdn layer, or a plug-in that calls show_{needed}, and "
+                    f"this model has neither. Use --config.train.{name}=0"
+                )
+
+
+def weighted(config: Train, terms: Terms, step: Int[Array, ""] | int) -> Float[Array, ""]:
+    """The penalties start at `penalty_step`, and rise over as many steps as the warm-up."""
+    risen = jnp.clip((step + 1 - config.penalty_step) / max(config.warmup_steps, 1), 0, 1)
+    shares = {name: 1 if name == "code_loss" else risen for name in terms}
+    return jnp.asarray(sum(getattr(config, n) * shares[n] * term for n, term in terms.items()))
+
+
+def measure(
+    config: Train,
+    layers: Sequence[Shown],
+    embedding: Float[Array, "vocab D"],
+    batch: Batch,
+    row_weight: Float[Array, ""],
+) -> Terms:
+    """The code loss over the scored tokens, and each penalty over rows that weigh `row_weight`."""
+    terms = {}
+    if config.code_loss:
+        # A code that could learn would collapse to one point.
+        codes = jax.lax.stop_gradient(sharding.constrain(embedding, "vocab _"))[batch.targets]
+        terms["code_loss"] = jnp.sum(batch.weights * code_distance(layers[-1].mixed, codes))
+    if config.beta_penalty:
+        rows = [beta.mean(axis=(1, 2)) for layer in layers for _, beta in layer.gates]
+        terms["beta_penalty"] = row_weight * _over_layers(rows)
+    if config.key_penalty:
+        rows = [key_spread(*pair) for layer in layers for pair in layer.keys]
+        terms["key_penalty"] = row_weight * _over_layers(rows)
+    return terms
+
+
+def code_distance(
+    outputs: Float[Array, "B Q D"], codes: Float[Array, "B Q D"]
+) -> Float[Array, "B Q"]:
+    """Between directions. It is not squared, so its gradient does not fade as it nears zero."""
+    difference = unit(outputs.astype(jnp.float32)) - unit(codes)
+    return jnp.sqrt(jnp.sum(difference**2, axis=-1) + 1e-8)
+
+
+def key_spread(keys: Float[Array, "B T H K"], beta: Float[Array, "B T H"]) -> Float[Array, " B"]:
+    """The mean of 1 − Σ k⁴, weighted by β. It is 0 for a key on one axis, and ½ for one on two."""
+    weight = jax.lax.stop_gradient(beta)
+    spread = 1 - jnp.sum(keys**4, axis=-1)
+    return jnp.sum(weight * spread, axis=(1, 2)) / (weight.sum(axis=(1, 2)) + 1e-6)
+
+
+def _over_layers(rows: Sequence[Float[Array, " B"]]) -> Float[Array, ""]:
+    return jnp.sum(jnp.stack(rows)) / len(rows)
