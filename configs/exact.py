@@ -34,6 +34,7 @@ RECIPE = {
     "train.beta_penalty": 3.0,
     "train.key_penalty": 2.0,
     "train.penalty_step": FIRST_STAGE,
+    "train.attempts": 5,
     "train.log_every": 100,
     "checkpoint.every": 500,
     "eval.count": 128,

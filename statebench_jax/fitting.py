@@ -6,7 +6,7 @@ import os
 import jax
 from ml_collections import ConfigDict
 
-from statebench_jax import compile_cache, hosts, sharding
+from statebench_jax import attempts, compile_cache, hosts, sharding
 from statebench_jax.config import Settings, flatten, get_config, replace
 from statebench_jax.config.schema import ATTENTION_LAYERS
 from statebench_jax.config.selection import task_kinds, with_task_files
@@ -77,20 +77,31 @@ def fit(config: ConfigDict | str, workdir: Folder | None = None) -> Run:
         _introduce(trainer, packer, folder)
         restored = checkpoints.restore(folder.checkpoints, trainer.abstract_state.items())
         hosts.on_leader(lambda: record(restored.step if restored else 0))
-        state = TrainState.from_items(restored.items) if restored else _first_state(trainer)
-        if restored and restored.step >= settings.train.steps:
-            say(f"Training is finished already, at step {restored.step}.")
-        else:
-            if restored:
-                say(f"Resuming from step {restored.step}.")
-            state = train(trainer, packer, folder, state)
-    weights = weights_from(state.items()["weights"], int(state.step))
-    return Run(folder.path, settings, model, weights, encoder, mesh)
+        while True:
+            state = _trained(trainer, packer, folder, restored)
+            weights = weights_from(state.items()["weights"], int(state.step))
+            run = Run(folder.path, settings, model, weights, encoder, mesh)
+            if not attempts.starts_over(run, folder):
+                return run
+            restored = None
 
 
-def _first_state(trainer: Trainer) -> TrainState:
+def _trained(
+    trainer: Trainer, packer: Packer, folder: RunFolder, restored: checkpoints.Restored | None
+) -> TrainState:
+    if restored is None:
+        return train(trainer, packer, folder, _first_state(trainer, folder))
+    state = TrainState.from_items(restored.items)
+    if restored.step >= trainer.settings.train.steps:
+        say(f"Training is finished already, at step {restored.step}.")
+        return state
+    say(f"Resuming from step {restored.step}.")
+    return train(trainer, packer, folder, state)
+
+
+def _first_state(trainer: Trainer, folder: RunFolder) -> TrainState:
     if not (source := trainer.settings.model.init_from):
-        return trainer.init()
+        return trainer.init(attempt=attempts.current(folder))
     return trainer.init(olmo.load_params(source, trainer.model, trainer.mesh, "float32"))
 
 

@@ -137,6 +137,11 @@ def replace(settings: Settings, values: Mapping[str, Any]) -> Settings:
             "RoPE needs model.rope_theta above 1 and an even model.attention_head_dim, but they "
             f"are {model.rope_theta} and {model.attention_head_dim}. A theta of 0 turns it off."
         )
+    if model.init_from and settings.train.attempts > 1:
+        raise StateBenchError(
+            "train.attempts starts over from new random weights, so it cannot go with "
+            "model.init_from. Use --config.train.attempts=1"
+        )
     if len(model.yarn_turns) != 2:
         raise StateBenchError(f"model.yarn_turns is {model.yarn_turns}, but needs two numbers.")
     if model.attention_heads % (model.attention_kv_heads or 1):

@@ -99,7 +99,7 @@ def _serve(pipe: Connection) -> None:
         function, jobs = pipe.recv()
         for job in jobs:
             try:
-                outcome = function(job), None
+                outcome: tuple[object, Exception | None] = function(job), None
             except Exception as error:
                 outcome = None, error
             pipe.send(outcome)

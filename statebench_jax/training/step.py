@@ -62,7 +62,9 @@ class Trainer:
             shapes,
             shardings,
         )
-        self.init = jax.jit(self._init, out_shardings=shardings, donate_argnames="params")
+        self.init = jax.jit(
+            self._init, out_shardings=shardings, donate_argnames="params", static_argnames="attempt"
+        )
         self.jitted = jax.jit(self._step, out_shardings=(shardings, whole), donate_argnums=0)
         self._by_row = sharding.named(mesh, None, "batch")
 
@@ -127,11 +129,14 @@ class Trainer:
                 totals, _ = jax.lax.scan(add, (jax.tree.map(jnp.zeros_like, params), zeros), parts)
         return jax.tree.map(lambda total: total / scored, totals)
 
-    def _init(self, params: Params | None = None) -> TrainState:
+    def _init(self, params: Params | None = None, attempt: int = 1) -> TrainState:
         """From random weights, or from pretrained ones, to which no token is new."""
         seen = jnp.full(self.model.config.vocab_size, params is not None)
         if params is None:
-            params = self.model.init_params(jax.random.key(jnp.uint32(self.settings.seed)))
+            key = jax.random.key(jnp.uint32(self.settings.seed))
+            params = self.model.init_params(
+                jax.random.fold_in(key, attempt) if attempt > 1 else key
+            )
         return TrainState(jnp.zeros((), jnp.int32), params, self._optimizer.init(params), seen)
 
     def _objective(
