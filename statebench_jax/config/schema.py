@@ -133,6 +133,7 @@ class Train:
     beta_penalty: float = setting(0.0, 0)
     key_penalty: float = setting(0.0, 0)
     penalty_step: int = setting(0, 0)
+    early_beta_penalty: float = setting(0.0, 0)
     attempts: int = setting(1, 1, 100)
 
 

@@ -19,12 +19,19 @@ from statebench_jax.models.stack import Params, Shown, Stack, shown_by_layer
 
 Terms = dict[str, Float[Array, ""]]
 
-_NAMES = ("code_loss", "beta_penalty", "key_penalty")  # of the weight's key, and of the metric
+
+def _weights(config: Train) -> dict[str, tuple[float, float]]:
+    """Of each term that is switched on: its weight in the first stage, and in the second."""
+    weights = {
+        "code_loss": (config.code_loss, config.code_loss),
+        "beta_penalty": (config.early_beta_penalty, config.beta_penalty),
+        "key_penalty": (0.0, config.key_penalty),
+    }
+    return {name: pair for name, pair in weights.items() if any(pair)}
 
 
 def names(config: Train) -> list[str]:
-    """Those of the terms that are switched on."""
-    return [name for name in _NAMES if getattr(config, name)]
+    return list(_weights(config))
 
 
 def check(config: Train, model: Stack) -> None:
@@ -36,20 +43,21 @@ def check(config: Train, model: Stack) -> None:
         return shown_by_layer(model.apply({"params": params}, *inputs, mutable="intermediates")[1])
 
     for name, needed in (("beta_penalty", "gates"), ("key_penalty", "keys")):
-        if getattr(config, name):
+        if name in names(config):
             layers = jax.eval_shape(show, nn.unbox(model.abstract_params()))
             if not any(getattr(layer, needed) for layer in layers):
+                key = name if getattr(config, name) else "early_beta_penalty"
                 raise StateBenchError(
-                    f"train.{name} needs a gdn layer, or a plug-in that calls show_{needed}, and "
-                    f"this model has neither. Use --config.train.{name}=0"
+                    f"train.{key} needs a gdn layer, or a plug-in that calls show_{needed}, and "
+                    f"this model has neither. Use --config.train.{key}=0"
                 )
 
 
 def weighted(config: Train, terms: Terms, step: Int[Array, ""] | int) -> Float[Array, ""]:
-    """The penalties start at `penalty_step`, and rise over as many steps as the warm-up."""
+    """The second stage's weights set in at `penalty_step`, over as many steps as the warm-up."""
     risen = jnp.clip((step + 1 - config.penalty_step) / max(config.warmup_steps, 1), 0, 1)
-    shares = {name: 1 if name == "code_loss" else risen for name in terms}
-    return jnp.asarray(sum(getattr(config, n) * shares[n] * term for n, term in terms.items()))
+    weights = {name: a + risen * (b - a) for name, (a, b) in _weights(config).items()}
+    return jnp.asarray(sum(weights[name] * term for name, term in terms.items()))
 
 
 def measure(
@@ -60,15 +68,15 @@ def measure(
     row_weight: Float[Array, ""],
 ) -> Terms:
     """The code loss over the scored tokens, and each penalty over rows that weigh `row_weight`."""
-    terms = {}
-    if config.code_loss:
+    terms, wanted = {}, names(config)
+    if "code_loss" in wanted:
         # A code that could learn would collapse to one point.
         codes = jax.lax.stop_gradient(sharding.constrain(embedding, "vocab _"))[batch.targets]
         terms["code_loss"] = jnp.sum(batch.weights * code_distance(layers[-1].mixed, codes))
-    if config.beta_penalty:
+    if "beta_penalty" in wanted:
         rows = [beta.mean(axis=(1, 2)) for layer in layers for _, beta in layer.gates]
         terms["beta_penalty"] = row_weight * _over_layers(rows)
-    if config.key_penalty:
+    if "key_penalty" in wanted:
         rows = [key_spread(*pair) for layer in layers for pair in layer.keys]
         terms["key_penalty"] = row_weight * _over_layers(rows)
     return terms

@@ -83,7 +83,7 @@ def test_the_papers_models_have_none_of_the_options_of_exact(name):
     off = {"model.gdn_convolutions": True, "model.decay": True, "model.beta_stretch": 1}
     off |= {"model.silent_reflections": False, "model.rounding": False, "train.muon_rate": 0}
     off |= {"train.code_loss": 0, "train.beta_penalty": 0, "train.key_penalty": 0}
-    off |= {"train.attempts": 1}
+    off |= {"train.early_beta_penalty": 0, "train.attempts": 1}
     for size in SIZES:
         assert off.items() <= flatten(to_settings(sb.get_config(f"{name}:{size}"))).items()
 

@@ -48,10 +48,11 @@ def test_the_logged_terms_are_those_of_the_unrounded_model(run):
 
 
 def test_the_penalties_rise_from_their_step_and_the_code_loss_is_always_on():
-    train = Train(code_loss=100, beta_penalty=8, key_penalty=4, penalty_step=10, warmup_steps=4)
+    weights = {"code_loss": 100, "early_beta_penalty": 1, "beta_penalty": 9, "key_penalty": 4}
+    train = Train(**weights, penalty_step=10, warmup_steps=4)
     terms = dict.fromkeys(penalties.names(train), 1.0)
     found = [float(penalties.weighted(train, terms, step)) for step in (0, 9, 10, 11, 13, 99)]
-    assert found == [100, 100, 103, 106, 112, 112]
+    assert found == [101, 101, 104, 107, 113, 113]
 
 
 def test_muon_moves_a_layers_matrices_alike_in_every_direction():
@@ -111,7 +112,7 @@ def test_every_result_says_whether_it_was_rounded(run, tmp_path):
     assert (tmp_path / "inside/keys.png").read_bytes()[:4] == b"\x89PNG"
 
 
-@pytest.mark.parametrize("name", ["beta_penalty", "key_penalty"])
+@pytest.mark.parametrize("name", ["beta_penalty", "early_beta_penalty", "key_penalty"])
 def test_a_penalty_with_nothing_to_act_on_is_refused_before_the_folder_is_made(tmp_path, name):
     with pytest.raises(sb.StateBenchError, match=f"--config.train.{name}=0"):
         sb.fit(quick_config({"model.layers": "attention", f"train.{name}": 1}), tmp_path / "run")
