@@ -2,7 +2,8 @@
 
 from ml_collections import ConfigDict
 
-from statebench_jax.config import base_config
+from statebench_jax.config import base_config, several
+from statebench_jax.config.sizes import following
 from statebench_jax.errors import StateBenchError
 
 FIRST_STAGE = 1000  # steps in which it learns the task, before the penalties tidy its solution
@@ -31,7 +32,6 @@ RECIPE = {
     "train.warmup_steps": 50,
     "train.weight_decay": 1.0,
     "train.code_loss": 3.0,
-    "train.early_beta_penalty": 0.5,
     "train.beta_penalty": 3.0,
     "train.key_penalty": 2.0,
     "train.penalty_step": FIRST_STAGE,
@@ -44,10 +44,16 @@ RECIPE = {
 }
 
 
+def early_beta_penalty(variables: int | tuple[int, ...]) -> float:
+    """With many variables the first signal is so weak that a penalty would shut every gate."""
+    return 0.5 if max(several(variables)) <= 8 else 0.0
+
+
 def get_config(size: str = "tiny") -> ConfigDict:
     if size != "tiny":
         raise StateBenchError(f"exact comes in one size, so leave out ':{size}'.")
     config = base_config(size)
     config.name = "exact"
     config.update_from_flattened_dict(RECIPE)
+    config.train.early_beta_penalty = following(config, early_beta_penalty, "task.variables")
     return config

@@ -90,8 +90,8 @@ def base_config(size: str = "tiny") -> ConfigDict:
         config[key] = ConfigDict(value, type_safe=False) if isinstance(value, dict) else value
     config.lock()
     config.update_from_flattened_dict(_SIZES[size])
-    config.task.suite = _following(config, _suite_for, "task.growth")
-    config.task.variables = _following(config, DEFAULT_VARIABLES.__getitem__, "task.suite")
+    config.task.suite = following(config, _suite_for, "task.growth")
+    config.task.variables = following(config, DEFAULT_VARIABLES.__getitem__, "task.suite")
     if size == "tiny":
         config.train.steps = steps_by_level(config, _TINY_STEPS)
         config.task.short_steps = steps_by_level(config, _TINY_SHORT_STEPS)
@@ -113,7 +113,7 @@ class _Rule:
             return self.rule(*(FIELDS[key].default for key in self.keys))
 
 
-def _following(config: ConfigDict, rule: Callable[..., Any], *keys: str) -> FieldReference:
+def following(config: ConfigDict, rule: Callable[..., Any], *keys: str) -> FieldReference:
     """A value that follows some keys of `task`, until another is assigned in its place."""
     references = tuple(config.task.get_ref(key.removeprefix("task.")) for key in keys)
     return FieldReference(0, object, op=_Rule(rule, keys, references))
@@ -129,4 +129,4 @@ def _most_steps(steps: Mapping[str, int], level: str | tuple[str, ...], monoid: 
 
 def steps_by_level(config: ConfigDict, steps: Mapping[str, int]) -> FieldReference:
     """Steps that follow `task.level`. A mix or a word problem takes the most."""
-    return _following(config, functools.partial(_most_steps, steps), "task.level", "task.monoid")
+    return following(config, functools.partial(_most_steps, steps), "task.level", "task.monoid")
