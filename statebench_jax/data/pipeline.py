@@ -8,6 +8,7 @@ from absl import flags
 
 from statebench_jax.data.packing import Batch, Packer
 from statebench_jax.data.workers import start_worker
+from statebench_jax.errors import StateBenchError
 
 
 @contextlib.contextmanager
@@ -29,4 +30,12 @@ def batches(
         options = grain.MultiprocessingOptions(num_workers=workers, per_worker_buffer_size=2)
         stream = stream.mp_prefetch(options, worker_init_fn=start_worker)
     with contextlib.closing(iter(stream)) as iterator:
-        yield iterator
+        try:
+            yield iterator
+        except RuntimeError as error:
+            if "Worker process was terminated" not in str(error):
+                raise
+            raise StateBenchError(
+                "a data worker died, perhaps for lack of memory. Resume with a lower "
+                "--config.data.workers."
+            ) from None

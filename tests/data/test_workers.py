@@ -1,14 +1,16 @@
 import contextlib
 import multiprocessing
 import os
+import shutil
 import signal
+import subprocess
 import threading
 
 import pytest
 
 from statebench_jax import StateBenchError
 from statebench_jax.data.workers import in_workers
-from tests.support import wait_until
+from tests.support import quick_flags, start, wait_until
 
 LARGE = 2**23  # far more than a pipe holds, so a worker is always in the middle of a write
 
@@ -47,3 +49,20 @@ def test_an_error_comes_in_its_turn_and_closing_ends_the_workers():
     with contextlib.closing(in_workers(bytes, [LARGE] * 20, 2)) as results:
         next(results)
     assert not multiprocessing.active_children()
+
+
+@pytest.mark.slow
+def test_a_killed_data_worker_ends_training_with_a_plain_error(tmp_path):
+    if not shutil.which("pgrep"):
+        pytest.skip("needs pgrep")
+    flags = quick_flags({"data.workers": 1, "train.steps": 100_000})
+    process = start("train", *flags, f"--workdir={tmp_path}")
+    try:
+        wait_until(lambda: (tmp_path / "checkpoints/4").exists())
+        listed = subprocess.check_output(["pgrep", "-g", str(process.pid), "-f", "spawn_main"])
+        os.kill(int(listed), signal.SIGKILL)
+        output = process.communicate(timeout=120)[0]
+    finally:
+        process.kill()
+    assert "error: a data worker died" in output
+    assert "Traceback" not in output
