@@ -19,7 +19,7 @@ def test_a_run_of_format_1_is_found_scored_continued_and_reported(tmp_path, monk
     run = sb.fit(quick_config())
     assert "finished already" in capsys.readouterr().out
     assert Path(run.workdir).name == folder.name
-    assert sb.evaluate(run).examples == examples
+    assert sb.evaluate(run).examples == [each | {"rounded": False} for each in examples]
     for old, new in zip(table, table_of(folder / "results.csv"), strict=True):
         assert old.items() <= new.items()
     afresh = sb.evaluate(run, out=tmp_path / "afresh").examples
