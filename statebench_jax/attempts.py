@@ -2,7 +2,6 @@
 
 import dataclasses
 
-import numpy as np
 from etils import epath
 
 from statebench_jax import hosts
@@ -40,10 +39,10 @@ def starts_over(run: Run, folder: RunFolder) -> bool:
     lines = _read(folder)
     line = next((line for line in lines if line["checksum"] == run.weights.checksum), None)
     if line is None:
-        attempt = current(folder)
-        # A run that was extended after its check is still the same attempt.
-        if lines and not hosts.on_leader(lambda: paths.exists(_shelf(folder, attempt - 1))):
-            attempt -= 1
+        last = lines[-1]["attempt"] if lines else 0
+        # A run that was extended after its check was not set aside, and is the same attempt.
+        extended = hosts.on_leader(lambda: last > 0 and not paths.exists(_shelf(folder, last)))
+        attempt = last if extended else last + 1
         marks = _validate(run)
         line = {"attempt": attempt, "step": run.step, "checksum": run.weights.checksum}
         line |= {"right": sum(marks), "count": len(marks)}
@@ -70,7 +69,7 @@ def _validate(run: Run) -> list[bool]:
             for start in range(0, COUNT, size):
                 indices = range(COUNT)[start : start + size]
                 documents = [draw_example(cell, _STREAM, index).document for index in indices]
-                questions = [Question(each, np.zeros((0, each.answers), int)) for each in documents]
+                questions = list(map(Question.without_choices, documents))
                 pairs = zip(documents, scorer.reply(questions), strict=True)
                 marks += [list(d.named_answer().values()) == list(r.values) for d, r in pairs]
     return marks

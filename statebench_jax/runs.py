@@ -103,7 +103,7 @@ class Run:
         document, scorer = self.document(program), self.scorer()
         words, queried = document.format, document.queried
         warn_unfamiliar(scorer, [document], set())
-        (reply,) = scorer.reply([Question(document, np.zeros((0, document.answers), int))])
+        (reply,) = scorer.reply([Question.without_choices(document)])
 
         def by_name(texts: Iterable[str]) -> dict[str, int | str]:
             values = (int(text) if text.isdecimal() else text for text in texts)

@@ -14,6 +14,11 @@ class Question(NamedTuple):
     choices: Int[np.ndarray, "choices R"]
     repeat: int = 0  # of a model that may answer differently each time
 
+    @classmethod
+    def without_choices(cls, document: Document) -> "Question":
+        """One that asks for the written answer alone."""
+        return cls(document, np.zeros((0, document.answers), int))
+
 
 class Reply(NamedTuple):
     values: list[str]  # greedy output, for each queried register

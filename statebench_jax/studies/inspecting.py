@@ -143,7 +143,7 @@ def _probe(run: Run, document: Document) -> list[Probe]:
         new, size = sorted(set(wanted) - found.keys()), run.settings.eval.batch_size
         for batch in (new[start : start + size] for start in range(0, len(new), size)):
             cuts = [_cut(document, places[at]) for at in batch]
-            replies = scorer.reply([Question(cut, np.zeros((0, cut.answers), int)) for cut in cuts])
+            replies = scorer.reply(list(map(Question.without_choices, cuts)))
             for at, cut, reply in zip(batch, cuts, replies, strict=True):
                 n, expected = int(places[at]), cut.named_answer()
                 last = cut.format.line(*cut.lines[:, n - 1].tolist())

@@ -19,6 +19,8 @@ from statebench_jax.models.stack import Params, Shown, Stack, shown_by_layer
 
 Terms = dict[str, Float[Array, ""]]
 
+_NEEDS = {"beta_penalty": "gates", "key_penalty": "keys"}  # fields of `Shown`
+
 
 def _weights(config: Train) -> dict[str, tuple[float, float]]:
     """Of each term that is switched on: its weight in the first stage, and in the second."""
@@ -42,15 +44,15 @@ def check(config: Train, model: Stack) -> None:
         inputs = (tokens, model.init_state(1, 1), tokens)
         return shown_by_layer(model.apply({"params": params}, *inputs, mutable="intermediates")[1])
 
-    for name, needed in (("beta_penalty", "gates"), ("key_penalty", "keys")):
-        if name in names(config):
-            layers = jax.eval_shape(show, nn.unbox(model.abstract_params()))
-            if not any(getattr(layer, needed) for layer in layers):
-                key = name if getattr(config, name) else "early_beta_penalty"
-                raise StateBenchError(
-                    f"train.{key} needs a gdn layer, or a plug-in that calls show_{needed}, and "
-                    f"this model has neither. Use --config.train.{key}=0"
-                )
+    needs = {name: _NEEDS[name] for name in names(config) if name in _NEEDS}
+    layers = jax.eval_shape(show, nn.unbox(model.abstract_params())) if needs else []
+    for name, needed in needs.items():
+        if not any(getattr(layer, needed) for layer in layers):
+            key = name if getattr(config, name) else "early_beta_penalty"
+            raise StateBenchError(
+                f"train.{key} needs a gdn layer, or a plug-in that calls show_{needed}, and "
+                f"this model has neither. Use --config.train.{key}=0"
+            )
 
 
 def weighted(config: Train, terms: Terms, step: Int[Array, ""] | int) -> Float[Array, ""]:
