@@ -40,11 +40,19 @@ def joined(flags: argparse.Namespace) -> Iterator[None]:
     try:
         yield
     except BaseException as error:
-        cause = error.__cause__ or error  # a save that failed is reported as an error of ours
-        if not isinstance(cause, StateBenchError) and _NETWORK.search(str(cause)):
+        if _is_lost_contact(error):
             _leave()
         _status = 128 + error.signal_number if isinstance(error, Interrupted) else 1
         raise
+
+
+def _is_lost_contact(error: BaseException | None) -> bool:
+    """During a save, the network's error lies under one of orbax's, and that under one of ours."""
+    while error is not None:
+        if not isinstance(error, StateBenchError) and _NETWORK.search(str(error)):
+            return True
+        error = error.__cause__ if error.__suppress_context__ else error.__context__
+    return False
 
 
 def _leave(*_: object) -> NoReturn:

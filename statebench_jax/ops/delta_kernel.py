@@ -23,9 +23,10 @@ def run_kernel(
     """
     try:
         from tokamax.ops import kimi_delta_attention
-    except ImportError:
+    except ImportError as error:
         raise ImportError(
-            "the tokamax method needs Python 3.12 and, in the checkout: pip install '.[tokamax]'"
+            f"tokamax could not be imported ({error}). It needs Python 3.12 and, in the checkout: "
+            "pip install '.[tokamax]'"
         ) from None
     gate = jnp.maximum(log_decay, _FORGOTTEN)[..., None]
     out, final = kimi_delta_attention(

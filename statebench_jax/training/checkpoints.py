@@ -21,6 +21,7 @@ from statebench_jax.storage import files, paths
 _DELETING = ".deleting"
 _UNFINISHED = ocp.utils.TMP_DIR_SUFFIX
 _COMMITTED = "commit_success.txt"  # in a bucket, orbax writes this file last
+_ORBAX_LOG = logging.getLogger("absl")
 
 
 class Restored(NamedTuple):
@@ -43,6 +44,11 @@ def _sums(tree: PyTree[Array]) -> list[UInt32[Array, ""]]:
 def checksum(tree: PyTree[Array]) -> str:
     sums = [int(total) for total in jax.device_get(_sums(tree))]
     return hashlib.sha256(json.dumps(sums).encode()).hexdigest()[:16]
+
+
+def _has_no_traceback(record: logging.LogRecord) -> bool:
+    """orbax logs a traceback for what it then raises, and we report that on one line."""
+    return not record.exc_info
 
 
 def saved_steps(folder: epath.Path) -> list[int]:
@@ -99,9 +105,7 @@ def _read(
     path: epath.Path, targets: Mapping[str, PyTree[Any]]
 ) -> tuple[dict[str, PyTree[Array]], dict[str, str], str | None]:
     """The items and their stored checksums, or what is wrong with them."""
-    # orbax logs a traceback for what it then raises, and we report that on one line.
-    logger = logging.getLogger("absl")
-    was_disabled, logger.disabled = logger.disabled, True
+    _ORBAX_LOG.addFilter(_has_no_traceback)
     # The handler alone has no barrier, at which others would wait for a process that failed.
     reader = ocp.StandardCheckpointHandler()
     try:
@@ -116,7 +120,7 @@ def _read(
     except Exception as error:  # damage comes up from orbax and tensorstore in many classes
         return {}, {}, describe(error)
     finally:
-        logger.disabled = was_disabled
+        _ORBAX_LOG.removeFilter(_has_no_traceback)
         reader.close()
 
 
@@ -127,6 +131,7 @@ class CheckpointWriter:
         self._folder, self._keep = paths.absolute(folder), keep
         hosts.on_leader(lambda: self._tidy(resumed_at))
         self._writer = ocp.AsyncCheckpointer(ocp.CompositeCheckpointHandler())
+        _ORBAX_LOG.addFilter(_has_no_traceback)
 
     def _tidy(self, resumed_at: int) -> None:
         paths.make_folder(self._folder)
@@ -147,8 +152,11 @@ class CheckpointWriter:
             self._writer.save(self._folder / str(step), args=arguments)
 
     def close(self) -> None:
-        self._settle()
-        self._writer.close()
+        try:
+            self._settle()
+            self._writer.close()
+        finally:
+            _ORBAX_LOG.removeFilter(_has_no_traceback)
 
     @contextlib.contextmanager
     def _reporting_failure(self) -> Iterator[None]:

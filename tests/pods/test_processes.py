@@ -9,18 +9,18 @@ import numpy as np
 import pytest
 
 import statebench_jax as sb
-from tests.support import lines_of, losses, quick_config, quick_flags, start
+from tests.support import lines_of, losses, quick_config, quick_flags, start_python
 
 ENDLESS = {"train.steps": 100_000, "train.decay_fraction": 0, "checkpoint.every": 50}
 
 
 @contextlib.contextmanager
-def job(*arguments, folders=(None, None)):
+def job(*arguments, folders=(None, None), module="statebench_jax"):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         flags = [f"--coordinator=127.0.0.1:{probe.getsockname()[1]}", "--processes=2"]
     processes = [
-        start(*arguments, *flags, f"--process-id={index}", cwd=folder)
+        start_python(module, *arguments, *flags, f"--process-id={index}", cwd=folder)
         for index, folder in enumerate(folders)
     ]
     try:
@@ -42,6 +42,13 @@ def wait_for(condition, processes):
 
 def outputs_of(processes):
     return [process.communicate(timeout=200)[0] for process in processes]
+
+
+def assert_reports_loss(survivor):
+    (output,) = outputs_of([survivor])
+    assert survivor.returncode == 75, output
+    assert "error: lost contact with another process" in output
+    assert "Traceback" not in output, output
 
 
 @pytest.mark.slow
@@ -75,12 +82,17 @@ def test_when_one_is_killed_the_other_says_so_and_ends(tmp_path, victim, axis):
     with job("train", *flags, f"--workdir={tmp_path}") as processes:
         wait_for((tmp_path / "checkpoints/50").exists, processes)
         processes[victim].kill()
-        survivor = processes[1 - victim]
-        (output,) = outputs_of([survivor])
-        assert survivor.returncode == 75, output
-    assert "error: lost contact with another process" in output
-    assert "Traceback" not in output
+        assert_reports_loss(processes[1 - victim])
     assert sb.load(tmp_path).step >= 50
+
+
+@pytest.mark.slow
+def test_a_death_during_a_save_is_reported_as_a_death_and_not_as_a_failed_save(tmp_path):
+    flags = quick_flags({**ENDLESS, "mesh.tensor": 2})
+    with job("train", *flags, f"--workdir={tmp_path}", module="tests.pods.dies_saving") as pair:
+        assert_reports_loss(pair[1])
+        assert pair[0].wait() == -signal.SIGKILL
+    assert sb.load(tmp_path).step == 50
 
 
 @pytest.mark.slow

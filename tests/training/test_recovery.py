@@ -8,7 +8,7 @@ import orbax.checkpoint as ocp
 import pytest
 
 import statebench_jax as sb
-from tests.support import losses, quick_config, quick_flags, snapshot, start
+from tests.support import losses, quick_config, quick_flags, snapshot, start, start_python
 
 
 def test_a_run_killed_in_mid_save_resumes_bit_for_bit(finished_run, tmp_path):
@@ -31,6 +31,18 @@ def test_a_run_killed_in_mid_save_resumes_bit_for_bit(finished_run, tmp_path):
     assert losses(tmp_path) == losses(finished_run.workdir)
     assert run.weights.checksum == finished_run.weights.checksum
     assert sorted(path.name for path in checkpoints.iterdir()) == ["12", "4", "8"]
+
+
+@pytest.mark.slow
+def test_a_full_disk_gets_one_line_and_the_run_resumes(finished_run, tmp_path):
+    arguments = "train", *quick_flags(), f"--workdir={tmp_path}"
+    process = start_python("tests.training.fills_disk", *arguments)
+    output, _ = process.communicate(timeout=200)
+    assert process.returncode == 1, output
+    assert "Traceback" not in output, output
+    assert output.splitlines()[-1].startswith("error: a checkpoint could not be saved")
+    assert sb.load(tmp_path).step == 4
+    assert sb.fit(quick_config(), tmp_path).weights.checksum == finished_run.weights.checksum
 
 
 def cut_short(checkpoint):

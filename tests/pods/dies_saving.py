@@ -1,0 +1,17 @@
+"""The command, killed as it is about to give the checkpoint of step 100 its name."""
+
+import os
+import signal
+import sys
+
+from statebench_jax.commands.main import main
+
+
+def die_at_rename(event, arguments):
+    if event == "os.rename" and os.fsdecode(arguments[1]).endswith("checkpoints/100"):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    sys.addaudithook(die_at_rename)
+    sys.exit(main())
