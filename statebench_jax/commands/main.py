@@ -2,6 +2,7 @@
 
 import importlib
 import io
+import logging
 import os
 import signal
 import sys
@@ -53,6 +54,7 @@ def run_verb(verb: str, arguments: Sequence[str], program: str) -> int:
         flags, overrides = parser.parse(arguments)
         keep_freed_memory()
         sys.unraisablehook = _ignore_abandoned_reads
+        logging.getLogger("asyncio").addFilter(_is_no_abandoned_write)
         with warnings.catch_warnings():
             _show_warnings_plainly()
             command.run(flags, overrides)
@@ -100,3 +102,9 @@ def _ignore_abandoned_reads(unraisable: "sys.UnraisableHookArgs") -> None:
     """When one read of a damaged checkpoint fails, the others finish with nobody waiting."""
     if str(unraisable.exc_value) != "Event loop is closed":
         sys.__unraisablehook__(unraisable)
+
+
+def _is_no_abandoned_write(record: logging.LogRecord) -> bool:
+    """Likewise on a full disk: one write's failure is reported, and asyncio logs all the others."""
+    message = record.getMessage()
+    return not ("exception was never retrieved" in message and "orbax" in message)

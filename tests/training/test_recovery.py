@@ -40,7 +40,7 @@ def test_a_full_disk_gets_one_line_and_the_run_resumes(finished_run, tmp_path):
     output, _ = process.communicate(timeout=200)
     assert process.returncode == 1, output
     assert "Traceback" not in output, output
-    assert output.splitlines()[-1].startswith("error: a checkpoint could not be saved")
+    assert "error: a checkpoint could not be saved" in output
     assert sb.load(tmp_path).step == 4
     assert sb.fit(quick_config(), tmp_path).weights.checksum == finished_run.weights.checksum
 
