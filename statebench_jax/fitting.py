@@ -18,6 +18,7 @@ from statebench_jax.errors import warn
 from statebench_jax.models import olmo
 from statebench_jax.models.check import check_mixer
 from statebench_jax.models.plugins import Plugin, build_model, resolve_layers
+from statebench_jax.models.rounding import check_rounding
 from statebench_jax.runs import Folder, Run, weights_from
 from statebench_jax.storage import lock, paths
 from statebench_jax.storage.folder import RunFolder, RunRecord, with_derived
@@ -64,6 +65,7 @@ def fit(config: ConfigDict | str, workdir: Folder | None = None) -> Run:
         check_mixer(plugin.mixer, settings.model, name)
         say(f"mixer       {name} is causal, streams, and respects padding and documents")
     penalties.check(settings.train, model)
+    check_rounding(model)
 
     def record(step: int) -> None:
         folder.write(_updated(stored, wanted, settings, step))

@@ -22,6 +22,7 @@ from statebench_jax.data.encoding import Encoder
 from statebench_jax.data.tokenizers import CompactTokenizer, read_tokenizer
 from statebench_jax.errors import StateBenchError
 from statebench_jax.models.plugins import build_model, restore_plugin
+from statebench_jax.models.rounding import check_rounding
 from statebench_jax.models.stack import Params, Stack
 from statebench_jax.rows import sources
 from statebench_jax.rows.fields import known_formats
@@ -145,6 +146,7 @@ def load(workdir: Folder, overrides: Mapping[str, Any] | None = None) -> Run:
     mesh = sharding.make_mesh(settings.mesh)
     compile_cache.enable(settings.compile_cache)
     model = build_model(settings.model, plugins)
+    check_rounding(model)
     wanted = Trainer(settings, model, mesh).abstract_state.items()["weights"]
     restored = checkpoints.restore(folder.checkpoints, {"weights": wanted})
     if restored is None:

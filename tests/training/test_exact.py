@@ -9,7 +9,9 @@ import statebench_jax as sb
 from statebench_jax.config import replace
 from statebench_jax.config.schema import Train
 from statebench_jax.data.packing import Packer
+from statebench_jax.fitting import settings_of
 from statebench_jax.models.plugins import build_model
+from statebench_jax.models.rounding import check_rounding
 from statebench_jax.models.stack import shown_by_layer
 from statebench_jax.reports.curves import curves_of
 from statebench_jax.reports.entries import collect
@@ -117,6 +119,27 @@ def test_a_penalty_with_nothing_to_act_on_is_refused_before_the_folder_is_made(t
     with pytest.raises(sb.StateBenchError, match=f"--config.train.{name}=0"):
         sb.fit(quick_config({"model.layers": "attention", f"train.{name}": 1}), tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(("name", "remat"), [("mamba2", False), ("transformer_rope", True)])
+def test_rounding_is_refused_where_no_layer_rounds(name, remat):
+    changes = {"model.rounding": True, "model.vocab_size": 8, "model.remat": remat}
+    settings, plugins = settings_of(sb.get_config(name, changes))
+    with pytest.raises(sb.StateBenchError, match="rounding changes nothing"):
+        check_rounding(build_model(settings.model, plugins))
+
+
+@pytest.mark.slow
+def test_a_plug_in_may_round_and_a_transformer_may_not(tmp_path):
+    def fit(layers, rounding):
+        changes = {"model.layers": layers, "model.rounding": rounding, "train.steps": 0}
+        return sb.fit(quick_config(changes), tmp_path / str(rounding))
+
+    with pytest.raises(sb.StateBenchError, match="rounding changes nothing"):
+        fit("attention", True)
+    with pytest.raises(sb.StateBenchError, match="rounding changes nothing"):
+        sb.load(fit("attention", False).workdir, {"model.rounding": True})
+    assert fit(sb.get_config("deltaproduct").model.layers[:1], True).model.config.rounding
 
 
 @pytest.mark.slow
