@@ -32,13 +32,12 @@ from statebench_jax.scoring.scorer import ModelScorer, Weights
 from statebench_jax.storage import files, paths
 from statebench_jax.storage.folder import RunFolder, source_difference
 from statebench_jax.storage.metrics import read_metrics
+from statebench_jax.storage.paths import Folder
 from statebench_jax.tasks import Document, Format, Kind, compose, parse_prefix
 from statebench_jax.tasks.examples import answer_to
 from statebench_jax.tasks.parsing import recognise
 from statebench_jax.training import checkpoints
 from statebench_jax.training.step import Trainer
-
-Folder = str | os.PathLike[str]
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import html
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -20,11 +19,11 @@ from statebench_jax.scoring.outcomes import FAILED
 from statebench_jax.scoring.plot import to_png
 from statebench_jax.storage import lock, paths
 from statebench_jax.storage.files import Record
+from statebench_jax.storage.paths import Folder
 from statebench_jax.storage.results import PLOT
 from statebench_jax.storage.suites import REPLIES, Subject, Summary, write_summary
 
 _OWN_SERVER = "openai-api/"
-Folder = str | os.PathLike[str]
 Requests = Callable[[], Iterable[Request]]  # made afresh for each pass, since prompts can be long
 
 

@@ -18,10 +18,10 @@ from statebench_jax.reports.html import Page
 from statebench_jax.scoring import paired, summaries
 from statebench_jax.storage import paths
 from statebench_jax.storage.files import Record
+from statebench_jax.storage.paths import Folder
 from statebench_jax.storage.results import to_csv
 from statebench_jax.storage.suites import PROGRAMS
 
-Folder = str | os.PathLike[str]
 _MOST_KINDS = 12  # that get a figure each
 _PLAIN_TEXT: Any = {"text.parse_math": False, "text.usetex": False, "pdf.fonttype": 42}
 _PAIRED = (

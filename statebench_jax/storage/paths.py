@@ -15,8 +15,10 @@ from etils import epath
 
 from statebench_jax.errors import StateBenchError, describe
 
+Folder = str | os.PathLike[str]
 
-def folder_path(name: str | os.PathLike[str]) -> epath.Path:
+
+def folder_path(name: Folder) -> epath.Path:
     text = os.fspath(name)
     if not text:
         raise StateBenchError("the folder's name is empty.")
