@@ -1,6 +1,7 @@
 """With `train.attempts`, a finished run checks itself, and makes way for another if it fails."""
 
 import dataclasses
+import itertools
 
 from etils import epath
 
@@ -8,7 +9,7 @@ from statebench_jax import hosts
 from statebench_jax.config.selection import task_kinds
 from statebench_jax.data.packing import training_cells
 from statebench_jax.display import say
-from statebench_jax.errors import warn
+from statebench_jax.errors import StateBenchError, warn
 from statebench_jax.runs import Run
 from statebench_jax.scoring.questions import Question
 from statebench_jax.storage import files, paths
@@ -22,8 +23,12 @@ _LOG = "attempts.jsonl"
 
 
 def _read(folder: RunFolder) -> list[files.Record]:
-    required = ("attempt", "checksum", "right", "count")
-    return hosts.on_leader(lambda: files.read_lines(folder.path / _LOG, required))
+    path, numbers = folder.path / _LOG, ("attempt", "right", "count")
+    lines = hosts.on_leader(lambda: files.read_lines(path, ("checksum", *numbers)))
+    for line, key in itertools.product(lines, numbers):
+        if not isinstance(line[key], int):
+            raise StateBenchError(f"{path} has {line[key]!r} for {key}. Make it a whole number.")
+    return lines
 
 
 def current(folder: RunFolder) -> int:

@@ -1,9 +1,12 @@
+import json
+
 import pytest
 
 import statebench_jax as sb
 from statebench_jax import attempts
 from statebench_jax.errors import StateBenchWarning
 from statebench_jax.storage import paths
+from statebench_jax.storage.folder import RunFolder
 from statebench_jax.training.checkpoints import saved_steps
 from tests.support import lines_of, losses, quick_config
 
@@ -59,3 +62,11 @@ def test_an_extended_run_is_checked_again_as_the_same_attempt(tmp_path, monkeypa
 def test_pretrained_weights_cannot_start_over(tmp_path):
     with pytest.raises(sb.StateBenchError, match=r"train\.attempts=1"):
         sb.fit(quick_config({**THREE, "model.init_from": "somewhere"}), tmp_path)
+
+
+@pytest.mark.parametrize("value", [None, "n/a", 1.0])
+def test_a_log_with_a_spoiled_number_is_refused_by_name(tmp_path, value):
+    line = {"attempt": value, "checksum": "", "right": 0, "count": 1, "format_version": 1}
+    (tmp_path / "attempts.jsonl").write_text(json.dumps(line))
+    with pytest.raises(sb.StateBenchError, match=f"attempts.jsonl has {value!r} for attempt"):
+        attempts.current(RunFolder(tmp_path))
