@@ -30,6 +30,7 @@ def test_train_shows_its_setup_progress_table_and_plot(finished_run, tmp_path, m
 @pytest.mark.parametrize(
     ("name", "level"), [("gdn_positive", "soluble"), ("transformer_rope", "general-finite")]
 )
+@pytest.mark.slow
 def test_other_models_and_levels_train_and_evaluate(name, level, tmp_path):
     mixer = "gdn" if "gdn" in name else "attention"
     flags = quick_flags({"task.level": level, "model.layers": mixer})[1:]

@@ -109,6 +109,7 @@ def test_the_pipeline_starts_at_any_step():
     assert all(same(batch, made.batch(step)) for step, batch in enumerate(found, 3))
 
 
+@pytest.mark.slow
 def test_workers_keep_the_order_and_start_no_back_end_with_flags_unparsed():
     script = """
 from tests.data.test_packing import batches, packer, same

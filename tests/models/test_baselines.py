@@ -113,5 +113,6 @@ def test_the_lstm_is_its_recurrence():
 
 
 @pytest.mark.parametrize("name", ["deltaproduct", "mamba2"])
+@pytest.mark.slow
 def test_a_baseline_keeps_the_contract(name):
     assert sb.check_mixer(shipped(name), CONFIG) is None

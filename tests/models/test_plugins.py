@@ -109,6 +109,7 @@ def test_a_mixer_in_a_file_trains_and_a_changed_one_is_refused(tmp_path):
     assert sb.evaluate(run.workdir, lengths=8, out=tmp_path / "again").examples == scores
 
 
+@pytest.mark.slow
 def test_the_class_in_the_docs_trains_from_a_notebook_cell(tmp_path, monkeypatch):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/mixers.md").read_text(), re.DOTALL)
     (cell,) = (block for block in blocks if "class MovingAverage" in block)

@@ -158,6 +158,7 @@ def test_a_document_does_not_depend_on_the_one_before(method):
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.slow
 def test_256000_tokens_match_the_loop(method):
     problem = _long_problem()
     found = with_gradients(call, method, None, *problem[:3])

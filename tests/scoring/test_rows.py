@@ -67,6 +67,7 @@ def test_words_that_the_tokenizer_lacks_are_named(finished_run, tmp_path):
         finished_run.predict("z <- 1;")
 
 
+@pytest.mark.slow
 def test_a_run_keeps_its_own_format_and_scores_each_kind_of_its_mix(tmp_path):
     own = tmp_path / "jars.toml"
     own.write_text(OWN_FORMAT)

@@ -203,6 +203,7 @@ def test_reading_a_prefix_does_no_attention_in_a_last_layer(finished_run):
     assert "layer_1/mixer/while" not in reading
 
 
+@pytest.mark.slow
 def test_rounding_is_recorded_and_the_longest_rows_are_rescored_in_float32(run_copy, monkeypatch):
     exact = sb.evaluate(run_copy, lengths=16)
     assert exact.rows[0]["rechecked"] == 0

@@ -65,6 +65,7 @@ def test_flops_match_the_count_by_hand_for_the_paper_transformer():
     assert costs.step_flops(model, 64, 8192, 8192) == pytest.approx(expected, rel=1e-9)
 
 
+@pytest.mark.slow
 def test_the_memory_estimate_is_near_the_compilers_figure():
     changes = {"model.width": 64, "model.mlp_width": 256, "model.vocab_size": 2048}
     settings = to_settings(quick_config({**changes, "data.loss_on": "all"}))

@@ -11,6 +11,7 @@ import statebench_jax as sb
 from tests.support import losses, quick_config, quick_flags, snapshot, start, start_python
 
 
+@pytest.mark.slow
 def test_a_run_killed_in_mid_save_resumes_bit_for_bit(finished_run, tmp_path):
     process = start("train", *quick_flags(), f"--workdir={tmp_path}")
     checkpoints = tmp_path / "checkpoints"

@@ -27,6 +27,7 @@ def test_the_first_loss_is_the_cross_entropy_of_the_asserted_values(finished_run
     assert run.metrics[0]["loss"] == pytest.approx(-chosen[batch.weights > 0].mean(), abs=1e-5)
 
 
+@pytest.mark.slow
 def test_a_model_learns_a_small_task(tmp_path):
     task = {"task.level": "r-trivial", "task.variables": 2, "train.steps": 300}
     shape = {"model.layers": "gdn", "model.width": 48, "model.gdn_value_dim": 32}
@@ -43,6 +44,7 @@ def test_a_model_learns_a_small_task(tmp_path):
     ],
     ids=["associative", "accumulation, remat and blocks"],
 )
+@pytest.mark.slow
 def test_settings_that_do_not_affect_the_weights_give_the_same_losses(
     finished_run, tmp_path, changes
 ):
@@ -110,6 +112,7 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_checkpoint(tmp_pa
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(run.params))
 
 
+@pytest.mark.slow
 def test_raising_the_steps_continues_the_run_and_records_it(finished_run, run_copy):
     free = {"checkpoint.keep": 2, "eval.count": 3, "name": "renamed"}
     run = sb.fit(quick_config({"train.steps": 14, **free}), run_copy)
@@ -121,6 +124,7 @@ def test_raising_the_steps_continues_the_run_and_records_it(finished_run, run_co
     assert stored["config"]["eval"]["count"] == 3
 
 
+@pytest.mark.slow
 def test_a_hugging_face_tokenizer_and_the_loss_on_every_token(gpt2, tmp_path):
     (tmp_path / "words.json").write_text(gpt2.to_json())
     paper = {"data.loss_on": "all", "data.isolate_documents": False, "task.reveal_rate": 0}
