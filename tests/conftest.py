@@ -20,12 +20,19 @@ if version("jaxlib").startswith("0.10."):  # its older emitters compile in two t
     os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
     os.environ["XLA_FLAGS"] += " --xla_cpu_parallel_codegen_split_count=1"
     os.environ["XLA_FLAGS"] += " --xla_llvm_disable_expensive_passes=true"
+os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"  # lowering need not name Python's lines
 
 import pytest
 
 import statebench_jax as sb
+from statebench_jax.commands.allocator import collect_cycles_seldom
 from tests.chat_server import ChatServer
 from tests.support import need, pretrained, quick_config, wait_until
+
+# It goes first, or one worker would be left to finish it alone.
+LONGEST_TEST = "test_the_shipped_recipe_is_exact_at_64000_assignments"
+
+collect_cycles_seldom()
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -35,6 +42,7 @@ def pytest_collection_modifyitems(items):
         if {"alem", "real_server"} & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
             item.add_marker(pytest.mark.full)
+    items.sort(key=lambda item: item.name != LONGEST_TEST)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -71,11 +71,15 @@ def start(*arguments, **options):
 
 
 def start_python(module, *arguments, devices=1, environment=None, **options):
-    """`python -m MODULE ARGUMENTS` in a process group of its own."""
+    """`python -m MODULE ARGUMENTS` in a process group of its own.
+
+    It has no torch, as in the core install, and so it starts seconds sooner.
+    """
+    path = f"{ROOT}{os.pathsep}{ROOT / 'tests/without_torch'}"
     flags = f"{os.environ['XLA_FLAGS']} --xla_force_host_platform_device_count={devices}"
     return subprocess.Popen(
         [sys.executable, "-m", module, *map(str, arguments)],
-        env={**os.environ, "XLA_FLAGS": flags, "PYTHONPATH": str(ROOT), **(environment or {})},
+        env={**os.environ, "XLA_FLAGS": flags, "PYTHONPATH": path, **(environment or {})},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

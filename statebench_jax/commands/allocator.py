@@ -1,11 +1,17 @@
-"""Making glibc keep large blocks, which speeds up training on a CPU."""
+"""Tuning how the process manages memory, which speeds up starting, and training on a CPU."""
 
 import ctypes
+import gc
 import importlib.util
 import os
 import platform
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # from malloc.h
+
+
+def collect_cycles_seldom() -> None:
+    """Importing and tracing make millions of lasting objects, which each collection would visit."""
+    gc.set_threshold(50_000)
 
 
 def keep_freed_memory() -> None:

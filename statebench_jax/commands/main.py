@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Sequence
 
 from statebench_jax import __version__
-from statebench_jax.commands.allocator import keep_freed_memory
+from statebench_jax.commands.allocator import collect_cycles_seldom, keep_freed_memory
 from statebench_jax.commands.flags import Parser
 from statebench_jax.display import print_notice, print_result
 from statebench_jax.errors import (
@@ -62,6 +62,7 @@ def run_verb(verb: str, arguments: Sequence[str], program: str) -> int:
         parser = Parser(program, VERBS[verb])
         command.add_flags(parser)
         flags, overrides = parser.parse(arguments)
+        collect_cycles_seldom()
         keep_freed_memory()
         sys.unraisablehook = _ignore_abandoned_reads
         logging.getLogger("asyncio").addFilter(_is_no_abandoned_write)

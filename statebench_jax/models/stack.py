@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -146,7 +147,7 @@ class Stack(nn.Module):
     @nn.nowrap
     def abstract_params(self) -> Params:
         """Shapes, in boxes that name their logical axes. Nothing is allocated."""
-        return jax.eval_shape(self._init_with_axes, jax.random.key(0))
+        return _init_of.eval_shape(self, jax.random.key(0))
 
     @nn.nowrap
     def count_params(self) -> int:
@@ -192,3 +193,9 @@ class Stack(nn.Module):
             if logits:
                 x = jnp.matmul(x, head.astype(dtype), preferred_element_type=jnp.float32)
         return x, tuple(states)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _init_of(model: Stack, key: PRNGKeyArray) -> Params:
+    """Jitted only so that equal models are traced once."""
+    return model._init_with_axes(key)

@@ -1,7 +1,6 @@
 """The training log: `metrics.jsonl` and TensorBoard events."""
 
 from etils import epath
-from tensorboardX import SummaryWriter
 
 from statebench_jax.storage import files, paths
 
@@ -14,6 +13,8 @@ class MetricsLog:
     """Opened at the step where a run resumes, it drops what was logged after that step."""
 
     def __init__(self, folder: epath.Path, step: int):
+        from tensorboardX import SummaryWriter  # it takes seconds where torch is installed
+
         kept = [row for row in read_metrics(folder) if row["step"] <= step]
         self._lines = files.LineFile(folder / "metrics.jsonl", kept)
         self._staging = paths.Staging(folder / "tensorboard")

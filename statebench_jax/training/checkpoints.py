@@ -14,7 +14,7 @@ from statebench_jax.cluster import hosts
 from statebench_jax.errors import StateBenchError, describe, warn
 from statebench_jax.storage import files, paths
 from statebench_jax.training.checksums import checksum as checksum
-from statebench_jax.training.checksums import plain_checksum
+from statebench_jax.training.checksums import both_checksums, plain_checksum
 
 _DELETING = ".deleting"
 _UNFINISHED = ocp.utils.TMP_DIR_SUFFIX
@@ -150,10 +150,13 @@ class CheckpointWriter:
 
     def save(self, step: int, items: Mapping[str, PyTree[Array]]) -> None:
         self._settle()
+        checksums, digests = {}, {}
+        for name, item in items.items():
+            checksums[name], digests[name] = both_checksums(item)
         info = {
             "format_version": files.FORMAT_VERSION,
-            "checksums": {name: plain_checksum(item) for name, item in items.items()},
-            "digests": {name: checksum(item) for name, item in items.items()},
+            "checksums": checksums,
+            "digests": digests,
         }
         parts = {name: ocp.args.StandardSave(item) for name, item in items.items()}
         arguments = ocp.args.Composite(info=ocp.args.JsonSave(info), **parts)

@@ -24,6 +24,12 @@ def plain_checksum(tree: PyTree[Array]) -> str:
     return _shortened([sums.plain for sums in _sums_of_each(tree)])
 
 
+def both_checksums(tree: PyTree[Array]) -> tuple[str, str]:
+    """`plain_checksum` and `checksum`, from one pass over the arrays."""
+    sums = _sums_of_each(tree)
+    return _shortened([each.plain for each in sums]), _shortened([each.placed for each in sums])
+
+
 def _sums_of_each(tree: PyTree[Array]) -> list[_Sums]:
     """Each is awaited: CPU devices can deadlock when many programs with collectives are queued."""
     return [jax.block_until_ready(_sums(leaf)) for leaf in jax.tree.leaves(tree)]

@@ -4,6 +4,7 @@ import functools
 import math
 from typing import Any, NamedTuple
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -47,8 +48,9 @@ class Trainer:
         self.extra_losses = DeclaredLosses.of(self.model, settings.train)
 
         whole = sharding.named(mesh)
-        params = sharding.param_shardings(mesh, model.abstract_params())
-        shapes = jax.eval_shape(self._init)
+        boxed = model.abstract_params()
+        params = sharding.param_shardings(mesh, boxed)
+        shapes = jax.eval_shape(self._init, nn.unbox(boxed))
         of_param = dict(jax.tree.leaves_with_path(params))
 
         def place_moment(path: tuple[Any, ...], _: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The command, killed as it is about to give the checkpoint of step 100 its name."""
+"""The command, killed as it is about to give the checkpoint of step 8 its name."""
 
 import os
 import signal
@@ -8,7 +8,7 @@ from statebench_jax.commands.main import main
 
 
 def die_at_rename(event, arguments):
-    if event == "os.rename" and os.fsdecode(arguments[1]).endswith("checkpoints/100"):
+    if event == "os.rename" and os.fsdecode(arguments[1]).endswith("checkpoints/8"):
         os.kill(os.getpid(), signal.SIGKILL)
 
 

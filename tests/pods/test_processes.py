@@ -12,6 +12,7 @@ import statebench_jax as sb
 from tests.support import lines_of, losses, quick_config, quick_flags, start_python
 
 ENDLESS = {"train.steps": 100_000, "train.decay_fraction": 0, "checkpoint.every": 50}
+SAVES_OFTEN = {**ENDLESS, "checkpoint.every": 4}
 
 
 @contextlib.contextmanager
@@ -78,21 +79,21 @@ def test_sigterm_to_one_saves_and_ends_both_and_one_process_resumes(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize(("victim", "axis"), [(0, "tensor"), (1, "sequence")])
 def test_when_one_is_killed_the_other_says_so_and_ends(tmp_path, victim, axis):
-    flags = quick_flags({**ENDLESS, f"mesh.{axis}": 2})
+    flags = quick_flags({**SAVES_OFTEN, f"mesh.{axis}": 2})
     with job("train", *flags, f"--workdir={tmp_path}") as processes:
-        wait_for((tmp_path / "checkpoints/50").exists, processes)
+        wait_for((tmp_path / "checkpoints/4").exists, processes)
         processes[victim].kill()
         assert_reports_loss(processes[1 - victim])
-    assert sb.load(tmp_path).step >= 50
+    assert sb.load(tmp_path).step >= 4
 
 
 @pytest.mark.slow
 def test_a_death_during_a_save_is_reported_as_a_death_and_not_as_a_failed_save(tmp_path):
-    flags = quick_flags({**ENDLESS, "mesh.tensor": 2})
+    flags = quick_flags({**SAVES_OFTEN, "mesh.tensor": 2})
     with job("train", *flags, f"--workdir={tmp_path}", module="tests.pods.dies_saving") as pair:
         assert_reports_loss(pair[1])
         assert pair[0].wait() == -signal.SIGKILL
-    assert sb.load(tmp_path).step == 50
+    assert sb.load(tmp_path).step == 4
 
 
 @pytest.mark.slow

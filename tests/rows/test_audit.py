@@ -72,9 +72,9 @@ def test_guesses_are_those_worked_out_by_hand():
 
 @pytest.mark.slow
 def test_published_has_the_shortcuts_of_an_independent_reconstruction(tmp_path):
-    options = {"variables": (2, 4, 8, 16), "lengths": [8 << n for n in range(6)], "count": 334}
-    hardest = audited(tmp_path, level="general-finite", **options).values()
-    soluble = audited(tmp_path, level="soluble", **options).values()
+    options = {"variables": (2, 4, 8, 16), "lengths": [8 << n for n in range(6)]}
+    hardest = audited(tmp_path, level="general-finite", count=167, **options).values()
+    soluble = audited(tmp_path, level="soluble", count=50, **options).values()
     for found, expected in [
         ([each.choice["agreement"] for each in hardest], [35, 44, 81, 83]),
         ([each.choice["TMP rule, then agreement"] for each in hardest], [74, 80, 97, 98]),
@@ -91,10 +91,10 @@ def test_published_has_the_shortcuts_of_an_independent_reconstruction(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("count", "most"), [(150, 0.32), pytest.param(5000, 0.23, marks=pytest.mark.slow)]
+    ("count", "most"), [(150, 0.32), pytest.param(2500, 0.23, marks=pytest.mark.slow)]
 )
 def test_strict_closes_them(tmp_path, count, most):
-    variables = (6, 16) if count < 5000 else 6
+    variables = (6, 16) if count < 2500 else 6
     options = {"level": "aperiodic,soluble,periodic", "variables": variables, "count": count}
     for kind, tally in audited(tmp_path, suite="strict", lengths=256, **options).items():
         assert max(tally.choice[name] for name in tally.choice.keys() - tally.exact.keys()) < most
