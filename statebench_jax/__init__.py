@@ -18,7 +18,10 @@ if TYPE_CHECKING:
     from statebench_jax.companions.context.benchmark import evaluate_context as evaluate_context
     from statebench_jax.companions.coordinate.benchmark import evaluate_teams as evaluate_teams
     from statebench_jax.config import get_config as get_config
+    from statebench_jax.data.datasets import dataset as dataset
     from statebench_jax.errors import StateBenchError as StateBenchError
+    from statebench_jax.interop.evaluating import evaluate_function as evaluate_function
+    from statebench_jax.interop.exporting import export as export
     from statebench_jax.llm.programs import evaluate_models as evaluate_models
     from statebench_jax.models.check import check_mixer as check_mixer
     from statebench_jax.models.mixer import Mixer as Mixer

@@ -12,7 +12,8 @@ from statebench_jax.errors import Interrupted
 
 def add_flags(parser: Parser) -> None:
     row_flags.add_flags(parser)
-    parser.flag("--out", "FILE", "a .jsonl, .jsonl.gz or .parquet file")
+    parser.flag("--out", "FILE", "a .jsonl, .jsonl.gz or .parquet file, or a new folder")
+    parser.flag("--layout", "NAME", "of that folder: hub, or harness for lm-evaluation-harness")
     parser.switch("--overwrite", "replace it if it exists")
     parser.flag("--workers", "N", "processes that draw rows; the file is the same")
     parser.flag("--tokenizer", "NAME", "count token_length with a hub name or a tokenizer.json")

@@ -30,6 +30,7 @@ VERBS = {
     "sweep": "Train and evaluate a grid of configs, levels and seeds. Run it again to resume.",
     "report": "Compare runs in one page, with PDF figures and CSV and LaTeX tables.",
     "inspect": "Plot a model's gates along a program, and where its answer first goes wrong.",
+    "export": "Write a run's weights, config and tokenizer for other frameworks.",
     "plan": "Find a mesh, memory and hours for a config or a sweep, without the hardware.",
     "selftest": "Check and time the kernels, a training step and a checkpoint on this hardware.",
     "chess": "Score chess moves on familiar and unfamiliar positions, with Stockfish.",

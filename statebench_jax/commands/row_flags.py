@@ -14,5 +14,5 @@ def add_flags(parser: Parser) -> None:
     parser.flag("--filler-kind", "KIND,…", "easy, medium or hard")
     parser.flag("--growth", "N", "a new variable in every N assignments")
     parser.flag("--monoid", "MONOID", "words over S5, A5, Z_2, flip-flop or a table file")
-    parser.flag("--preset", "test", "the paper's grid of variables, lengths and filler")
+    parser.flag("--preset", "NAME", "test, the paper's grid; or frozen: published-v1, strict-v1")
     parser.flag("--seed", "N", "another stream of test rows")

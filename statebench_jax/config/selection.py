@@ -9,9 +9,10 @@ from statebench_jax.config.validation import coerce, replace
 from statebench_jax.errors import StateBenchError, unknown
 from statebench_jax.storage.text_files import read_small
 from statebench_jax.tasks import FORMATS, Cell, Format, cells, get_format, get_monoid
+from statebench_jax.tasks.frozen import FROZEN_SETS, FrozenSet
 from statebench_jax.tasks.monoids import is_named
 
-PRESETS = ("test",)
+PRESETS = ("test", *FROZEN_SETS)
 # The options that `generate` and `evaluate` share, and the key that each stands for.
 OPTIONS = {
     "level": "task.level",
@@ -27,6 +28,7 @@ OPTIONS = {
     "seed": "eval.seed",
 }
 _OF_PROGRAMS = ("level", "suite", "format", "variables", "growth")
+_CELL_FIELDS = {"task.level": "level", "task.variables": "variables", "eval.lengths": "assignments"}
 _OF_A_PRESET = ("lengths", "count", "filler", "filler_kind", "monoid")
 
 
@@ -82,6 +84,9 @@ def choose_rows(
         for name, value in options.items()
         if value is not None
     }
+    if preset in FROZEN_SETS:
+        frozen = FROZEN_SETS[preset]
+        return _part_of(frozen, settings.task, changes), frozen.seed
     _add_implied(changes, settings.task, options, preset)
 
     # A file that an option names is read afresh. Otherwise the run's own copy serves.
@@ -101,6 +106,28 @@ def choose_rows(
         is_long = cell.assignments > config.long_after
         rows[cell] = range(min(config.count, config.long_count) if is_long else config.count)
     return rows, config.seed
+
+
+def _part_of(
+    frozen: FrozenSet, task: Task, changes: Mapping[str, Any]
+) -> dict[Cell, Sequence[int]]:
+    """Whole cells of a frozen set: those of the chosen levels, variables and lengths."""
+    for name, key in OPTIONS.items():
+        repeats_it = key == "task.suite" and changes.get(key) == frozen.suite
+        if key in changes and key not in _CELL_FIELDS and not repeats_it:
+            refuse_beside(frozen.name, {name: changes[key]}, [name])
+    rows: dict[Cell, Sequence[int]] = dict(frozen.rows())
+    wanted = {"task.level": task.level, **changes}
+    for key, field in _CELL_FIELDS.items():
+        present = sorted({getattr(cell, field) for cell in rows})
+        chosen = several(wanted.get(key, tuple(present)))
+        if not chosen or not set(chosen) <= set(present):
+            raise StateBenchError(
+                f"{frozen.name} does not have {field} {list(chosen)}. "
+                f"Choose from: {', '.join(map(str, present))}."
+            )
+        rows = {cell: indices for cell, indices in rows.items() if getattr(cell, field) in chosen}
+    return rows
 
 
 def _add_implied(

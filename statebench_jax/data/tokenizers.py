@@ -49,12 +49,12 @@ class CompactTokenizer:
         self.size = len(self.vocabulary)
         self._ids = {token: index for index, token in enumerate(self.vocabulary)}
         self.end = [self._ids["<end>"]]
-        phrases = [
+        self.phrases = [  # as regular expressions, the longest first
             _phrase_expression(token)
             for token in sorted(self.vocabulary, key=len, reverse=True)
             if not token.isalnum() and token.strip(".")
         ]
-        self._pattern = re.compile("|".join([*phrases, r"\.{2,}", r"[^\W_]+", r"\S"]))
+        self._pattern = re.compile("|".join([*self.phrases, r"\.{2,}", r"[^\W_]+", r"\S"]))
 
     @classmethod
     def for_task(cls, task: Task) -> "CompactTokenizer":

@@ -72,7 +72,7 @@ def evaluate_models(
         formats = known_formats(choosing["format"], choosing["monoid"])
         source = sources.from_rows(rows, formats, reword=False)
     elif tokens is None:
-        source = sources.generated(*choose_rows(default_settings(choosing), choosing, preset))
+        source = sources.chosen(default_settings(choosing), choosing, preset)
     else:
         refuse_beside("--tokens", choosing, ["lengths"])
         if preset is not None:

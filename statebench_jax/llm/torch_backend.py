@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Float
 
 from statebench_jax.config import olmo
-from statebench_jax.errors import StateBenchError, describe, missing_extra, warn
+from statebench_jax.errors import StateBenchError, describe, is_out_of_memory, missing_extra, warn
 from statebench_jax.llm.prompting import read_json
 from statebench_jax.llm.rope_lengths import RopeLengths
 
@@ -88,7 +88,7 @@ class TorchBackend:
                 "Leave --max-context out, and check that the tokenizer is the model's own."
             ) from None
         except RuntimeError as error:
-            if "out of memory" in str(error) or "can't allocate memory" in str(error):
+            if is_out_of_memory(error):
                 raise MemoryError(str(error)) from None
             raise
 

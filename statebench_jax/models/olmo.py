@@ -1,4 +1,4 @@
-"""Reading Olmo's safetensors into our layers. Each device's shard is read by itself."""
+"""Between Olmo's safetensors and our layers. Each device's shard is read by itself."""
 
 import contextlib
 import json
@@ -56,6 +56,18 @@ def _places(path: tuple[str, ...], config: Model) -> list[_Place]:
         return [_Place(f"{mixer}.conv1d.weight", keys * "qkv".index(name[0]), 2 * keys + values)]
     theirs = _SHORT.get(name, name if name.endswith("_norm") else f"{name}_proj")
     return [_Place(f"{mixer}.{theirs}.weight")]
+
+
+def to_tensors(params: Params, config: Model) -> dict[str, Float[np.ndarray, "..."]]:
+    """Our parameters under the names and in the shapes that transformers loads."""
+    tensors = {}
+    for path, leaf in traverse_util.flatten_dict(params).items():
+        name, array = _places(path, config)[0].name, np.asarray(leaf)
+        if path[-1].endswith("_conv"):
+            tensors[name.replace("conv1d", f"{path[-1]}1d")] = array.T[:, None]
+        else:
+            tensors[name] = array if path == ("embedding",) else array.T
+    return tensors
 
 
 class _Joined:

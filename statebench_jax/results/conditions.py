@@ -89,7 +89,7 @@ class Kind(NamedTuple):
     growth: int = 0
     filler: float = 0.0
     filler_kind: str = ""
-    rows: str = ""  # a file's name and digest, or a digest of a companion's questions
+    rows: str = ""  # a file's or a frozen set's name and digest, or a digest of some questions
     seed: int | None = None  # of generated rows
     format_digest: str = ""  # of a format file or a multiplication table
 
@@ -119,7 +119,7 @@ class Condition:
 
     @classmethod
     def of_cell(cls, who: Who, how: How, cell: Cell, seed: int | None, rows: str = "") -> Self:
-        """The rows are generated from `seed`, or else read from the file that `rows` names."""
+        """The rows are generated from `seed`, if any. `rows` names their file or frozen set."""
         origin = {"seed": seed, "rows": rows, "format_digest": _format_digest(cell.format)}
         return cls(who, how, PROGRAMS, cell.level, Kind.of({**cell.record(), **origin}))
 

@@ -26,8 +26,8 @@ _TABLE_SHARE = 0.02  # of an evaluation's time, at most, goes to keeping the tab
 
 
 def _place(condition: Condition, assignments: int) -> tuple[object, ...]:
-    """A cell of generated rows, whoever was scored on it and however."""
-    return condition.level, condition.kind, assignments
+    """A cell of generated rows, whoever was scored on it and however, in a frozen set or not."""
+    return condition.level, condition.kind._replace(rows=""), assignments
 
 
 def _places(cell: Cell, seed: int) -> list[tuple[object, ...]]:

@@ -14,6 +14,8 @@ from statebench_jax.results.records import digest
 from statebench_jax.storage import files, paths
 
 RUN = "run.json"
+FUNCTION = "function"  # in the recipe of what `evaluate_function` scored
+_DATA_KEYS = ("task.", "data.", "train.batch_size")
 # Other parts of a condition hold these, or they follow from other keys.
 _NOT_OF_THE_RECIPE = ("name", "seed", "defaults", "task.files", "model.rounding", *DERIVED_KEYS)
 
@@ -30,6 +32,18 @@ def who_of_settings(settings: Settings, weights: str, step: int, more: Mapping[s
     if settings.task.files:
         recipe["task.files"] = digest([text.partition("\n")[2] for text in settings.task.files])[:6]
     return Who(settings.name, weights, step, settings.seed, {**recipe, **more}, incidental)
+
+
+def who_of_function(settings: Settings, name: str, weights: str, steps: int) -> Who:
+    """Of someone's own model, we know only what it was trained on."""
+    recipe = _of_the_data(who_of_settings(settings, weights, steps, {}).recipe)
+    return Who(
+        name, weights, steps, settings.seed, {**recipe, "train.steps": steps, FUNCTION: True}
+    )
+
+
+def _of_the_data(recipe: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in recipe.items() if key.startswith(_DATA_KEYS)}
 
 
 def who_of_run(run: RunRecord, weights: str, step: int) -> Who:
@@ -68,6 +82,8 @@ def read_who(folder: epath.Path) -> Who | None:
         if not isinstance(stored[name], kind):
             raise StateBenchError(f"{path} has {stored[name]!r} for {name}. Mend or remove it.")
     defaults = who_of_settings(Settings(), "", 0, {})
+    if FUNCTION in stored["recipe"]:
+        defaults = who_of_function(Settings(), "", "", 0)
     recipe = {**defaults.recipe, **_with_tuples(stored["recipe"])}
     incidental = {**defaults.incidental, **_with_tuples(stored["incidental"])}
     return Who(

@@ -10,16 +10,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from statebench_jax.config import Settings, coerce, replace, several
-from statebench_jax.config.selection import OPTIONS, choose_rows
+from statebench_jax.config.selection import OPTIONS
 from statebench_jax.data.tokenizers import Tokenizer, load_tokenizer
 from statebench_jax.data.workers import in_workers
 from statebench_jax.errors import StateBenchError, unknown
+from statebench_jax.rows import sources
+from statebench_jax.rows.harness_folder import write_harness_folder
+from statebench_jax.rows.hub_folder import write_hub_folder
 from statebench_jax.rows.records import MAX_ROW, make_record
-from statebench_jax.rows.writing import writer_for
+from statebench_jax.rows.writing import FolderWriter, writer_for
 from statebench_jax.storage import paths
 from statebench_jax.storage.files import Record
 from statebench_jax.tasks import LEVELS, Cell, get_format
 
+_LAYOUTS: dict[str, FolderWriter] = {"hub": write_hub_folder, "harness": write_harness_folder}
 _LINES_A_JOB = 50_000
 _SAMPLE_ROWS, _SAMPLE_CHARACTERS = 8, 1600
 
@@ -49,6 +53,9 @@ class Rows:
         draw = functools.partial(_draw, self.seed, self.tokenizer)
         with contextlib.closing(in_workers(draw, jobs, self.workers)) as results:
             yield from itertools.chain.from_iterable(results)
+
+    def of_cells(self, cells: Sequence[Cell]) -> Iterator[Record]:
+        return iter(dataclasses.replace(self, indices={cell: self.indices[cell] for cell in cells}))
 
     def __repr__(self) -> str:
         if self.path is not None:
@@ -89,6 +96,7 @@ def generate(
     out: str | os.PathLike[str] | None = None,
     *,
     preset: str | None = None,
+    layout: str | None = None,
     overwrite: bool = False,
     workers: int | None = None,
     tokenizer: str | os.PathLike[str] | None = None,
@@ -97,9 +105,12 @@ def generate(
     """Choose rows with the options of `evaluate`, and write them if `out` is given.
 
     The defaults are every level that the formats can pose, and the rows of a default evaluation.
+    With a `layout`, `out` is a new folder: "hub" for Parquet with a data card, and "harness" for a
+    task of lm-evaluation-harness.
     """
     if strangers := options.keys() - OPTIONS.keys():
         raise unknown("option", min(strangers), OPTIONS)
+    write_folder = None if layout is None else _folder_writer(layout, out, overwrite)
     formats = several(coerce("task.format", options.get("format") or "integer-code", "format"))
     soluble = any(get_format(name).has_increment for name in formats)
     levels = [level for level in LEVELS if soluble or level != "soluble"]
@@ -107,7 +118,8 @@ def generate(
     if out is None and preset is None:
         defaults |= {"eval.lengths": 8, "eval.count": 1}
     settings = replace(Settings(), defaults)
-    indices, seed = choose_rows(settings, options, preset)
+    indices, _, seed, frozen = sources.chosen(settings, options, preset)
+    assert seed is not None  # the rows are generated
     for cell in indices:
         _check_size(cell)
     # `datasets` takes a column's type from the first rows, so those with filler come first.
@@ -120,10 +132,22 @@ def generate(
     if out is None:
         return rows
     path = paths.folder_path(out)
+    if write_folder:
+        with paths.new_folder(path) as folder:
+            write_folder(folder, list(rows.indices), rows.of_cells, frozen)
+        return dataclasses.replace(rows, path=path)
     write = writer_for(path.name)
     with paths.writing(path, overwrite) as file, contextlib.closing(iter(rows)) as stream:  # type: ignore[type-var]
         write(file, stream)
     return dataclasses.replace(rows, path=path)
+
+
+def _folder_writer(layout: str, out: object, overwrite: bool) -> FolderWriter:
+    if layout not in _LAYOUTS:
+        raise unknown("layout", layout, _LAYOUTS)
+    if out is None or overwrite:
+        raise StateBenchError("a layout needs a new folder. Give --out=DIR, and no --overwrite.")
+    return _LAYOUTS[layout]
 
 
 def _check_size(cell: Cell) -> None:

@@ -7,17 +7,20 @@ import pickle
 import tempfile
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Int
 
+from statebench_jax.config import Settings
+from statebench_jax.config.selection import choose_rows
 from statebench_jax.errors import StateBenchError, warn
 from statebench_jax.rows.fields import Row, checked_rows
 from statebench_jax.rows.reading import refuse_faults
 from statebench_jax.rows.repeats import Repeats
 from statebench_jax.tasks import FILLER_KINDS, Bundle, Cell, Document, Example, Format, Kind
 from statebench_jax.tasks.examples import draw_example
+from statebench_jax.tasks.frozen import FROZEN_SETS, frozen_label, text_digest
 from statebench_jax.tasks.program import MAX_VARIABLES
 
 
@@ -25,7 +28,7 @@ class Source(NamedTuple):
     indices: Mapping[Cell, Sequence[int]]
     example: Callable[[Cell, int], Example]
     seed: int | None = None
-    name: str = ""  # of rows that were read, with a digest of them
+    name: str = ""  # of rows that were read, or of a frozen set, with a digest of them
 
 
 def row_digest(example: Example) -> str:
@@ -42,6 +45,16 @@ def generated(indices: Mapping[Cell, Sequence[int]], seed: int) -> Source:
     return Source(indices, lambda cell, index: draw_example(cell, seed, index), seed)
 
 
+def chosen(settings: Settings, options: Mapping[str, Any], preset: str | None) -> Source:
+    """The rows of `choose_rows`. Those of a frozen set are checked first, and bear its name."""
+    indices, seed = choose_rows(settings, options, preset)
+    if preset not in FROZEN_SETS:
+        return generated(indices, seed)
+    frozen = FROZEN_SETS[preset]
+    frozen.check(indices)
+    return generated(indices, seed)._replace(name=frozen.label)
+
+
 def from_rows(name: str | os.PathLike[str], formats: Sequence[Format], reword: bool) -> Source:
     """Check every row, and keep them in a temporary file, to be scored shortest first.
 
@@ -49,6 +62,7 @@ def from_rows(name: str | os.PathLike[str], formats: Sequence[Format], reword: b
     """
     spool, digest = tempfile.TemporaryFile(), hashlib.sha256()  # noqa: SIM115
     places: dict[Cell, list[int]] = {}
+    texts: dict[Cell, list[str]] = {}
     faults, reworded, repeats = [], 0, Repeats()
 
     def example(cell: Cell, index: int) -> Example:
@@ -63,6 +77,7 @@ def from_rows(name: str | os.PathLike[str], formats: Sequence[Format], reword: b
         posed = row.example
         prefix, completion = posed.document.render()
         digest.update(repr((prefix, completion, posed.choices.tolist())).encode())
+        texts.setdefault(row.cell, []).append(text_digest(posed, prefix))
         if reword and not prefix.startswith(row.cell.format.instruction):
             posed = _in_our_words(row)
             reworded += 1
@@ -78,7 +93,7 @@ def from_rows(name: str | os.PathLike[str], formats: Sequence[Format], reword: b
         )
     label = f"{os.path.basename(os.fspath(name).rstrip('/'))} {digest.hexdigest()[:8]}"
     indices = {cell: range(len(offsets)) for cell, offsets in places.items()}
-    return Source(indices, example, None, label)
+    return Source(indices, example, None, frozen_label(texts) or label)
 
 
 def _dump_example(spool: IO[bytes], example: Example, base: Format) -> None:

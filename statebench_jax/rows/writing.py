@@ -3,17 +3,22 @@
 import contextlib
 import gzip
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from types import ModuleType
 from typing import IO
 
 from statebench_jax.errors import StateBenchError, missing_extra
 from statebench_jax.rows.records import TYPES
 from statebench_jax.storage.files import Record
+from statebench_jax.tasks import Cell
 
 _GROUP_CHARACTERS = 2**24  # in a row group of Parquet
 
 Writer = Callable[[IO[bytes], Iterable[Record]], None]
+Draw = Callable[[Sequence[Cell]], Iterable[Record]]  # the rows of some cells
+# It takes an empty folder, the cells, and the label of their frozen set, if they are of one.
+FolderWriter = Callable[[Path, Sequence[Cell], Draw, str], None]
 
 
 def writer_for(name: str) -> Writer:

@@ -1,16 +1,18 @@
 """Scoring a trained run."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from statebench_jax.cluster import hosts, sharding
+from statebench_jax.config import Settings
 from statebench_jax.config.run_folder import RunFolder
 from statebench_jax.config.selection import (
     OPTIONS,
-    choose_rows,
     refuse_beside,
     task_formats,
     task_label,
 )
+from statebench_jax.data.encoding import Encoder
 from statebench_jax.data.tokenizers import CompactTokenizer
 from statebench_jax.results.conditions import Who
 from statebench_jax.results.evaluations import Results
@@ -52,16 +54,7 @@ def evaluate(
     options = {name: value for name, value in locals().items() if name in OPTIONS}
     run = run if isinstance(run, Run) else load(run)
     settings, config, task = run.settings, run.settings.eval, run.settings.task
-    compact = isinstance(run.encoder.tokenizer, CompactTokenizer)
-    if rows is None:
-        source = sources.generated(*choose_rows(settings, options, preset))
-    else:
-        others = [name for name in ("preset", *options) if name not in ("format", "monoid")]
-        refuse_beside("a file of rows", {**options, "preset": preset}, others)
-        formats = known_formats(format, monoid, task_formats(task))
-        source = sources.from_rows(rows, formats, reword=compact)
-    for text_format in {cell.format for cell in source.indices if not compact}:
-        run.encoder.speller(text_format).check_distinguishes()
+    source = source_for(settings, run.encoder, options, preset, rows)
     memory.check_scoring(run, {cell: len(indices) for cell, indices in source.indices.items()})
     shards = sharding.shards(run.mesh, "batch")
     scorer, workdir = run.scorer(), paths.folder_path(run.workdir)
@@ -78,6 +71,27 @@ def evaluate(
         describe_run=paths.absolute(folder) != paths.absolute(workdir),
         workdir=workdir,
     )
+
+
+def source_for(
+    settings: Settings,
+    encoder: Encoder,
+    options: Mapping[str, Any],
+    preset: str | None,
+    rows: Folder | None,
+) -> sources.Source:
+    """The rows that an evaluation asks for, once it is known that `encoder` can spell them."""
+    compact = isinstance(encoder.tokenizer, CompactTokenizer)
+    if rows is None:
+        source = sources.chosen(settings, options, preset)
+    else:
+        others = [name for name in ("preset", *options) if name not in ("format", "monoid")]
+        refuse_beside("a file of rows", {**options, "preset": preset}, others)
+        formats = known_formats(options["format"], options["monoid"], task_formats(settings.task))
+        source = sources.from_rows(rows, formats, reword=compact)
+    for text_format in {cell.format for cell in source.indices if not compact}:
+        encoder.speller(text_format).check_distinguishes()
+    return source
 
 
 def _who(run: Run, weights: str) -> Who:

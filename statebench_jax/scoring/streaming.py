@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,18 +12,10 @@ from jaxtyping import Array, Float, Int
 from statebench_jax.cluster import sharding
 from statebench_jax.models.mixer import State
 from statebench_jax.models.stack import Params, Stack
-
-Tokens = Int[np.ndarray, " _"]
+from statebench_jax.scoring.answers import Continuation, Tokens
 
 _SMALLEST_CACHE = 4096  # each size of cache is compiled for, and smaller ones would save little
 _STATE_BYTES_PER_DEVICE = 2**28
-
-
-class Continuation(NamedTuple):
-    """What the model expects after each token of a continuation."""
-
-    best: Int[np.ndarray, "B A"]  # the likeliest next token
-    log_probability: Float[np.ndarray, "B A"]  # of the token that does come next
 
 
 def _power_of_two(number: int) -> int:

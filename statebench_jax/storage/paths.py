@@ -174,6 +174,26 @@ def _check_free(path: epath.Path, overwrite: bool) -> None:
         raise StateBenchError(f"{path} exists. Add --overwrite to replace it.")
 
 
+@contextlib.contextmanager
+def new_folder(path: epath.Path) -> Iterator[Path]:
+    """A local folder to fill, which appears at `path` only once it is whole."""
+    if is_remote(path):
+        raise StateBenchError(f"{path} is in a bucket. Write a local folder, and then copy it.")
+    if exists(path) and (not path.is_dir() or any(path.iterdir())):
+        raise StateBenchError(f"{path} exists and is not an empty folder. Name a new one.")
+    target = absolute(path)
+    make_folder(target.parent)
+    with tempfile.TemporaryDirectory(prefix=f".{target.name[:80]}.", dir=target.parent) as scratch:
+        partial = Path(scratch, "partial")
+        partial.mkdir()
+        yield partial
+        if exists(target):  # it may be the working directory, so it stays
+            for child in partial.iterdir():
+                child.rename(target / child.name)
+        else:
+            partial.rename(target)
+
+
 def append_local(path: epath.Path, data: bytes) -> None:
     with open(path, "ab") as file:
         file.write(data)

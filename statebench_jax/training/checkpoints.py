@@ -13,8 +13,8 @@ from jaxtyping import Array, PyTree
 from statebench_jax.cluster import hosts
 from statebench_jax.errors import StateBenchError, describe, warn
 from statebench_jax.storage import files, paths
-from statebench_jax.training.checksums import checksum as checksum
 from statebench_jax.training.checksums import both_checksums, plain_checksum
+from statebench_jax.training.checksums import checksum as checksum
 
 _DELETING = ".deleting"
 _UNFINISHED = ocp.utils.TMP_DIR_SUFFIX

@@ -1,0 +1,96 @@
+"""`dataset`: the trainer's batches as NumPy arrays, for a training loop in any framework."""
+
+import operator
+from typing import TypedDict
+
+import numpy as np
+from jaxtyping import Bool, Int
+from ml_collections import ConfigDict
+
+from statebench_jax.config import Settings, flatten, get_config, replace
+from statebench_jax.config.schema import MIXER
+from statebench_jax.config.selection import task_kinds, with_task_files
+from statebench_jax.config.validation import bounded
+from statebench_jax.data.encoding import Encoder
+from statebench_jax.data.packing import Packer, derive_sizes
+from statebench_jax.data.tokenizers import Tokenizer, load_tokenizer
+from statebench_jax.errors import StateBenchError
+
+
+class DenseBatch(TypedDict):
+    inputs: Int[np.ndarray, "B T"]
+    targets: Int[np.ndarray, "B T"]  # what the model should give at each place of the mask
+    loss_mask: Bool[np.ndarray, "B T"]
+    segment_ids: Int[np.ndarray, "B T"]  # a new id starts a new document
+
+
+class Dataset:
+    """`data[step]` is one rank's rows of that step's batch. It depends on no earlier call."""
+
+    def __init__(self, packer: Packer, rows: range):
+        self._packer, self._rows = packer, rows
+
+    @property
+    def settings(self) -> Settings:
+        return self._packer.settings
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return self._packer.encoder.tokenizer
+
+    @property
+    def vocab_size(self) -> int:
+        """That of our own models, which is the tokenizer's size rounded up."""
+        return self.settings.model.vocab_size
+
+    def __len__(self) -> int:
+        return self.settings.train.steps
+
+    def __getitem__(self, step: int) -> DenseBatch:
+        if not -len(self) <= operator.index(step) < len(self):
+            raise IndexError(f"there is no step {step}, since train.steps is {len(self)}.")
+        batch = self._packer.batch(int(step) % len(self), self._rows)
+        inputs = batch.tokens.astype(np.int64)
+        targets, loss_mask = np.roll(inputs, -1, axis=1), np.zeros(inputs.shape, bool)
+        row, asked = np.nonzero(batch.weights)
+        targets[row, batch.places[row, asked]] = batch.targets[row, asked]
+        loss_mask[row, batch.places[row, asked]] = True
+        return DenseBatch(
+            inputs=inputs,
+            targets=targets,
+            loss_mask=loss_mask,
+            segment_ids=batch.segment_ids.astype(np.int64),
+        )
+
+    def __repr__(self) -> str:
+        return f"<Dataset of {len(self):,} steps, each of {len(self._rows)} rows>"
+
+
+def dataset(config: ConfigDict | Settings | str, *, rank: int = 0, world_size: int = 1) -> Dataset:
+    """The batches that `fit` would train on. Each of `world_size` ranks gets a part of each."""
+    world_size = bounded("world_size", world_size, int, 1, None)
+    rank = bounded("rank", rank, int, 0, world_size - 1)
+    packer = packer_for(config)
+    batch_size = packer.settings.train.batch_size
+    share, rest = divmod(batch_size, world_size)
+    if rest:
+        raise StateBenchError(
+            f"train.batch_size is {batch_size}, which {world_size} ranks do not divide. "
+            f"Use {(share + 1) * world_size}."
+        )
+    return Dataset(packer, range(rank * share, (rank + 1) * share))
+
+
+def packer_for(config: ConfigDict | Settings | str) -> Packer:
+    """From a config, its name, or a run's settings. Its layers are not loaded, and nor is JAX."""
+    settings = config if isinstance(config, Settings) else _without_layers(config)
+    encoder = Encoder(load_tokenizer(settings.data.tokenizer, settings.task))
+    return Packer(derive_sizes(settings, encoder), encoder)
+
+
+def _without_layers(config: ConfigDict | str) -> Settings:
+    values = flatten(get_config(config) if isinstance(config, str) else config)
+    kept = {k: v for k, v in values.items() if k != "model.layers" and not k.startswith(MIXER)}
+    settings = with_task_files(replace(Settings(), kept))
+    task_kinds(settings.task)  # which refuses a mix that cannot be posed
+    return settings

@@ -1,0 +1,1 @@
+"""StateBench for models in other frameworks: scoring a function, and exporting weights."""

@@ -1,0 +1,116 @@
+"""`evaluate_function`: any function from tokens to logits, scored as our own runs are."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from statebench_jax.config import Settings, coerce
+from statebench_jax.config.selection import OPTIONS, task_label
+from statebench_jax.config.validation import bounded
+from statebench_jax.data.datasets import packer_for
+from statebench_jax.errors import StateBenchError, describe, unknown, warn
+from statebench_jax.interop.function_checks import check_function
+from statebench_jax.interop.function_scorer import FunctionScorer
+from statebench_jax.interop.functions import Function, State
+from statebench_jax.results.evaluations import Results
+from statebench_jax.results.model_folder import MODEL
+from statebench_jax.results.outcomes import FAILED
+from statebench_jax.results.recipes import who_of_function
+from statebench_jax.results.records import digest
+from statebench_jax.results.sizes import Size
+from statebench_jax.runs.evaluating import source_for
+from statebench_jax.scoring.programs import score_cells
+from statebench_jax.storage import paths
+from statebench_jax.storage.paths import Folder
+
+
+def evaluate_function(
+    fn: Callable[..., Any],
+    config: ConfigDict | Settings | str,
+    *,
+    out: Folder | None = None,
+    name: str | None = None,
+    init_state: Callable[[int], State] | None = None,
+    steps: int = 0,
+    parameters: int | None = None,
+    weights: str | None = None,
+    preset: str | None = None,
+    rows: Folder | None = None,
+    **options: Any,
+) -> Results:
+    """Score `fn`, which maps tokens [B, T] to logits [B, T, vocabulary], on a config's test rows.
+
+    It takes the options of `evaluate` that choose rows, such as `lengths` and `count`. With
+    `init_state(batch)`, long rows are streamed through `fn(tokens, state) -> (logits, state)`.
+    `steps` on the config's batches, and `parameters`, are for the report.
+
+    Every row is scored afresh, unless `weights` gives your own name for these very weights. Then
+    rows that `out` holds under that name are not scored again.
+    """
+    if strangers := options.keys() - OPTIONS.keys():
+        raise unknown("option", min(strangers), OPTIONS)
+    steps = bounded("steps", steps, int, 0, None)
+    packer = packer_for(config)
+    settings, encoder, task = packer.settings, packer.encoder, packer.settings.task
+    function = Function(fn, init_state, encoder.tokenizer.size)
+    if parameters is None:
+        parameters = function.parameters
+    else:
+        parameters = bounded("parameters", parameters, int, 0, None)
+    name = _name_of(fn, out) if name is None else coerce("name", name)
+    folder = paths.folder_path(f"runs/{paths.safe_name(name)}" if out is None else out)
+    if any(paths.exists(folder / file) for file in ("config.json", MODEL)):
+        raise StateBenchError(f"{folder} is another model's folder. Give another as out.")
+    source = source_for(settings, encoder, dict.fromkeys(OPTIONS) | options, preset, rows)
+
+    with function.for_inference():
+        try:
+            checked = check_function(function, encoder, task)
+        except StateBenchError:
+            raise
+        except Exception as error:  # the function may raise anything
+            raise StateBenchError(
+                f"the function fails on a short program ({describe(error)})."
+            ) from error
+        identity = checked.fingerprint if weights is None else str(weights)
+        who = who_of_function(settings, name, "", steps)
+        who = who_of_function(settings, name, digest(identity, who.recipe_digest), steps)
+        size = Size(
+            parameters=parameters,
+            state_size=checked.state_size,
+            state_per_token=None if checked.state_size is None else 0,
+            training_tokens=packer.tokens_before(steps) or None,
+        )
+        trained = f", after {steps:,} steps on {task_label(task)}" if steps else ""
+        results = score_cells(
+            FunctionScorer(function, settings, encoder, who, size),
+            source,
+            recheck=0,
+            batch_size=settings.eval.batch_size,
+            out=folder,
+            title=name + trained,
+            trained=(task.min_assignments, task.longest(steps - 1)) if steps else None,
+            who=who,
+            describe_run=True,
+            remark=weights is None,
+        )
+    _warn_of_failures(results, function)
+    return results
+
+
+def _name_of(fn: Callable[..., Any], out: Folder | None) -> str:
+    """That of its folder, or else its own."""
+    if out is not None:
+        return paths.absolute(paths.folder_path(out)).name
+    owner = getattr(fn, "__self__", fn)
+    return getattr(owner, "__name__", type(owner).__name__).strip("<>")
+
+
+def _warn_of_failures(results: Results, function: Function) -> None:
+    if lengths := sorted({e.assignments for e in results.scored if e.outcome == FAILED}):
+        advice = "Lower eval.segment." if function.streams else "Give init_state to stream it."
+        warn(
+            f"the function ran out of memory at {', '.join(map(str, lengths))} assignments, even "
+            f"one row at a time. Those rows are marked as failed. {advice}"
+        )
