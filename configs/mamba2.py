@@ -5,7 +5,10 @@ from pathlib import Path
 from ml_collections import ConfigDict
 
 from statebench_jax.config import mixer_config
+from statebench_jax.config.baselines import with_aids
+
+MIXER = f"{Path(__file__).parent}/mixers/mamba2.py:Mamba2"
 
 
 def get_config(size: str = "tiny") -> ConfigDict:
-    return mixer_config(f"{Path(__file__).parent}/mixers/mamba2.py:Mamba2", size, name="mamba2")
+    return with_aids(mixer_config(MIXER, size, name="mamba2"), size)
