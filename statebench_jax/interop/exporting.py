@@ -86,9 +86,7 @@ def _source_of(run: Run) -> Path | None:
     try:
         return hub.model_folder(run.settings.model.init_from, hub.SMALL_FILES)
     except StateBenchError as error:
-        warn(
-            f"{error} So the export has no chat template, and its limit is a training row."
-        )
+        warn(f"{error} So the export has no chat template, and its limit is a training row.")
         return None
 
 

@@ -1,0 +1,91 @@
+"""Train a small PyTorch model on StateBench's batches, score it, and report it beside our hybrid.
+
+It needs torch 2.9 or later, for Muon. Run it as `python pytorch_gru.py [--steps=N] [--out=DIR]`.
+"""
+
+import argparse
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, silu
+
+import statebench_jax as sb
+
+WIDTH, TAPS = 128, 4
+State = tuple[Float[Tensor, "B taps D"], Float[Tensor, "1 B D"]]
+
+
+class Model(nn.Module):
+    """A short convolution, which joins a value to the name before it, and a GRU."""
+
+    def __init__(self, vocab_size: int):
+        super().__init__()
+        self.embedding = nn.Embedding(vocab_size, WIDTH)
+        self.convolution = nn.Linear(TAPS * WIDTH, WIDTH)
+        self.gru = nn.GRU(WIDTH, WIDTH, batch_first=True)
+        self.gate = nn.Linear(WIDTH, WIDTH)
+        self.norm = nn.RMSNorm(WIDTH)
+        self.head = nn.Linear(WIDTH, vocab_size)
+        with torch.no_grad():  # it starts out keeping its state
+            self.gru.bias_ih_l0[WIDTH : 2 * WIDTH] = 3
+
+    def init_state(self, batch: int) -> State:
+        return torch.zeros(batch, TAPS - 1, WIDTH), torch.zeros(1, batch, WIDTH)
+
+    def forward(
+        self, tokens: Int[Tensor, "B T"], state: State
+    ) -> tuple[Float[Tensor, "B T vocabulary"], State]:
+        recent, memory = state
+        embedded = torch.cat([recent, self.embedding(tokens)], dim=1)
+        x = silu(self.convolution(embedded.unfold(1, TAPS, 1).flatten(2)))
+        y, memory = self.gru(x, memory)
+        logits = self.head(self.norm(y * self.gate(x).sigmoid()))
+        return logits, (embedded[:, 1 - TAPS :], memory)
+
+
+def train(model: Model, batches: torch.utils.data.DataLoader) -> None:
+    matrices = [model.convolution.weight, model.gate.weight]
+    matrices += [model.gru.weight_ih_l0, model.gru.weight_hh_l0]
+    others = [weight for weight in model.parameters() if all(weight is not m for m in matrices)]
+    optimizers = [torch.optim.Muon(matrices, 0.02), torch.optim.AdamW(others, 4e-3)]
+    schedules = [
+        torch.optim.lr_scheduler.LambdaLR(each, lambda step: min(1, 3 * (1 - step / len(batches))))
+        for each in optimizers
+    ]
+    for step, batch in enumerate(batches, 1):
+        # A program sets every variable that it asks for, so this model can ignore `segment_ids`.
+        logits, _ = model(batch["inputs"], model.init_state(len(batch["inputs"])))
+        loss = cross_entropy(logits[batch["loss_mask"]], batch["targets"][batch["loss_mask"]])
+        model.zero_grad()
+        loss.backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        for part in (*optimizers, *schedules):
+            part.step()
+        if step % 100 == 0:
+            print(f"step {step}  loss {loss.item():.3f}", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--out", default="runs/pytorch")
+    flags = parser.parse_args()
+    recipe = {"seed": flags.seed, "train.steps": flags.steps, "task.max_assignments": 16}
+    recipe |= {"task.reveal_rate": 1.0, "eval.lengths": (8, 16, 64, 256, 1024)}
+    config = sb.get_config("hybrid", recipe)
+
+    data = sb.dataset(config)
+    torch.manual_seed(flags.seed)
+    model = Model(data.vocab_size)
+    train(model, torch.utils.data.DataLoader(data, batch_size=None))
+    out, steps = f"{flags.out}/gru", len(data)
+    print(sb.evaluate_function(model, config, out=out, init_state=model.init_state, steps=steps))
+
+    print(sb.evaluate(sb.fit(config, f"{flags.out}/hybrid")))
+    print(sb.report(flags.out))
+
+
+if __name__ == "__main__":
+    main()
