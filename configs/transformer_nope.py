@@ -3,7 +3,7 @@
 from ml_collections import ConfigDict
 
 from statebench_jax.config import base_config
-from statebench_jax.config.baselines import with_aids
+from statebench_jax.config.baselines import with_aids, with_more_training
 
 DEPTH = {"tiny": 3, "small": 4, "paper": 10}
 
@@ -17,4 +17,5 @@ def get_config(size: str = "tiny") -> ConfigDict:
     else:
         # Attention takes quadratic time: 64,000 assignments would take hours on a CPU.
         config.eval.lengths = tuple(n for n in config.eval.lengths if n <= 4096)
-    return with_aids(config, size, local_first=True)
+    config = with_aids(config, size, local_first=True, short_assignments=32)
+    return with_more_training(config, size, steps=800, short_steps=600)

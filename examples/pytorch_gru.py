@@ -27,8 +27,8 @@ class Model(nn.Module):
         self.gate = nn.Linear(WIDTH, WIDTH)
         self.norm = nn.RMSNorm(WIDTH)
         self.head = nn.Linear(WIDTH, vocab_size)
-        with torch.no_grad():  # it starts out keeping its state
-            self.gru.bias_ih_l0[WIDTH : 2 * WIDTH] = 3
+        keeping = self.gru.get_parameter("bias_ih_l0")[WIDTH : 2 * WIDTH]
+        nn.init.constant_(keeping, 3)  # it starts out keeping its state
 
     def init_state(self, batch: int) -> State:
         return torch.zeros(batch, TAPS - 1, WIDTH), torch.zeros(1, batch, WIDTH)
@@ -45,8 +45,8 @@ class Model(nn.Module):
 
 
 def train(model: Model, batches: torch.utils.data.DataLoader) -> None:
-    matrices = [model.convolution.weight, model.gate.weight]
-    matrices += [model.gru.weight_ih_l0, model.gru.weight_hh_l0]
+    names = ("convolution.weight", "gate.weight", "gru.weight_ih_l0", "gru.weight_hh_l0")
+    matrices = [model.get_parameter(name) for name in names]
     others = [weight for weight in model.parameters() if all(weight is not m for m in matrices)]
     optimizers = [torch.optim.Muon(matrices, 0.02), torch.optim.AdamW(others, 4e-3)]
     schedules = [
@@ -60,8 +60,9 @@ def train(model: Model, batches: torch.utils.data.DataLoader) -> None:
         model.zero_grad()
         loss.backward()
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        for part in (*optimizers, *schedules):
-            part.step()
+        for optimizer, schedule in zip(optimizers, schedules, strict=True):
+            optimizer.step()
+            schedule.step()
         if step % 100 == 0:
             print(f"step {step}  loss {loss.item():.3f}", flush=True)
 
@@ -69,12 +70,13 @@ def train(model: Model, batches: torch.utils.data.DataLoader) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=1000)
+    parser.add_argument("--count", type=int, default=64, help="test programs at each length")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--out", default="runs/pytorch")
     flags = parser.parse_args()
     recipe = {"seed": flags.seed, "train.steps": flags.steps, "task.max_assignments": 16}
     recipe |= {"task.reveal_rate": 1.0, "eval.lengths": (8, 16, 64, 256, 1024)}
-    config = sb.get_config("hybrid", recipe)
+    config = sb.get_config("hybrid", recipe | {"eval.count": flags.count})
 
     data = sb.dataset(config)
     torch.manual_seed(flags.seed)

@@ -82,8 +82,8 @@ _SIZES: dict[str, dict[str, Any]] = {
 }
 SIZES = tuple(_SIZES)
 
-_TINY_STEPS = {"r-trivial": 400, "aperiodic": 400, "soluble": 1800, "general-finite": 1800}
-_TINY_SHORT_STEPS = {"r-trivial": 300, "aperiodic": 300, "soluble": 1200, "general-finite": 1200}
+TINY_STEPS = {"r-trivial": 400, "aperiodic": 400, "soluble": 1800, "general-finite": 1800}
+TINY_SHORT_STEPS = {"r-trivial": 300, "aperiodic": 300, "soluble": 1200, "general-finite": 1200}
 
 
 class OpenSection(ConfigDict):
@@ -108,8 +108,8 @@ def base_config(size: str = "tiny") -> ConfigDict:
     config.task.suite = following(config, _suite_for, "task.growth")
     config.task.variables = _single_number_of_variables(config)
     if size == "tiny":
-        config.train.steps = steps_by_level(config, _TINY_STEPS)
-        config.task.short_steps = steps_by_level(config, _TINY_SHORT_STEPS)
+        config.train.steps = steps_by_level(config, TINY_STEPS)
+        config.task.short_steps = steps_by_level(config, TINY_SHORT_STEPS)
     if size == "paper":
         _add_paper_recipe(config)
     return config

@@ -73,3 +73,14 @@ def test_a_row_that_the_harness_would_cut_is_refused(half_taught, tmp_path):
     sb.generate(tmp_path / "tasks", layout="harness", **ROWS)
     with pytest.raises(ValueError, match="the model takes 40"):
         in_the_harness(half_taught, tmp_path / "tasks", ",max_length=40")
+
+
+@pytest.mark.parametrize(
+    ("written", "value"),
+    [(" 17;", "17"), (" 017 ", "17"), (" 170", ""), (" 17x", ""), (" -17", ""), (" (17", "")],
+)
+def test_a_value_counts_only_if_it_is_whole(written, value):
+    need_module("lm_eval", "lm-eval")
+    from statebench_jax.rows.harness_task import value_in
+
+    assert value_in(written, [str(number) for number in range(100)]) == value

@@ -201,7 +201,9 @@ def test_every_value_of_a_varied_key_matches_the_one_reference(tmp_path):
 def test_the_baselines_have_matched_parameters(tmp_path):
     counts = parameter_counts(listed("baselines", tmp_path))
     assert len(counts) >= 5
-    assert max(counts) / min(counts) < 1.03
+    models = [settings_of(run.get_config())[0].model for run in read_sweep("baselines", [], {})]
+    in_layers = [count - 2 * 128 * model.width for count, model in zip(counts, models, strict=True)]
+    assert max(in_layers) / min(in_layers) < 1.03
 
 
 def test_each_run_gets_one_of_the_visible_chips(monkeypatch):
