@@ -77,11 +77,22 @@ def test_mamba2_matches_transformers():
 
 
 def test_the_lstm_is_its_recurrence():
-    ours, p = run(shipped("lstm"))
+    ours, p = run(shipped("lstm:small"))
     cell, hidden, outputs = np.zeros(WIDTH), np.zeros(WIDTH), []
     for x in X:
         i, f, g, o = np.split(np.append(x, hidden) @ p["gates"]["kernel"] + p["gates"]["bias"], 4)
         cell = sigmoid(f + 1) * cell + sigmoid(i) * np.tanh(g)
+        hidden = sigmoid(o) * np.tanh(cell)
+        outputs.append(hidden)
+    np.testing.assert_allclose(ours, outputs, atol=1e-5)
+
+
+def test_the_tiny_lstm_has_one_gate_for_writing_and_forgetting():
+    ours, p = run(shipped("lstm"))
+    cell, hidden, outputs = np.zeros(WIDTH), np.zeros(WIDTH), []
+    for x in X:
+        i, g, o = np.split(np.append(x, hidden) @ p["gates"]["kernel"] + p["gates"]["bias"], 3)
+        cell += sigmoid(i - 3) * (np.tanh(g) - cell)
         hidden = sigmoid(o) * np.tanh(cell)
         outputs.append(hidden)
     np.testing.assert_allclose(ours, outputs, atol=1e-5)
