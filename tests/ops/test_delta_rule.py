@@ -23,31 +23,42 @@ NAMES = ("q", "k", "v", "log_decay", "beta", "initial_state")
 
 
 def loop(q, k, v, g, beta, state, ids, d_out, d_state):
-    """The definition and its adjoint, a token at a time, in float64 NumPy."""
+    """The definition and its adjoint in float64 NumPy. The state moves a token at a time."""
     q, k, v, g, beta, state, d_out, d_state = (
         np.array(x, np.float64) for x in (q, k, v, g, beta, state, d_out, d_state)
     )
     out, final = np.zeros_like(v), np.zeros_like(state)
     dq, dk, dv, dg, db, ds = map(np.zeros_like, (q, k, v, g, beta, state))
     for b, h in np.ndindex(state.shape[:2]):
-        s, last, tape = state[b, h], 0, []
-        for t in np.flatnonzero(ids[b]):
-            at = b, t, h
-            alpha = np.exp(g[at]) if last in (0, ids[b, t]) else 0.0
-            mix = np.eye(k.shape[-1]) - beta[at] * np.outer(k[at], k[at])
-            before, s, last = s, alpha * mix @ s + beta[at] * np.outer(k[at], v[at]), ids[b, t]
-            out[at] = s.T @ q[at]
-            tape.append((at, alpha, mix, before, s))
-        final[b, h], d = s, d_state[b, h]
-        for at, alpha, mix, before, after in reversed(tape):
-            dq[at], d = after @ d_out[at], d + np.outer(q[at], d_out[at])
-            d_mix = alpha * d @ before.T
-            dg[at] = (d_mix * mix).sum()
-            db[at] = k[at] @ d @ v[at] - k[at] @ d_mix @ k[at]
-            dk[at] = beta[at] * (d @ v[at] - (d_mix + d_mix.T) @ k[at])
-            dv[at] = beta[at] * d.T @ k[at]
-            d = alpha * mix.T @ d
-        ds[b, h] = d
+        real = np.flatnonzero(ids[b])
+        at = b, real, h
+        documents = ids[b, real]
+        goes_on = np.diff(documents, prepend=documents[:1]) == 0
+        alpha = np.where(goes_on, np.exp(g[at]), 0.0)[:, None, None]
+        strength = beta[at][:, None, None]
+        kk, kv = np.einsum("ti,tj->tij", k[at], k[at]), np.einsum("ti,tj->tij", k[at], v[at])
+        mix = alpha * (np.eye(k.shape[-1]) - strength * kk)
+
+        states = [state[b, h]]
+        for matrix, written in zip(mix, strength * kv, strict=True):
+            states.append(matrix @ states[-1] + written)
+        final[b, h] = states[-1]
+        before, after = np.array(states)[:-1], np.array(states)[1:]
+        out[at] = np.einsum("tij,ti->tj", after, q[at])
+
+        d, d_later = np.einsum("ti,tj->tij", q[at], d_out[at]), d_state[b, h]
+        for t in reversed(range(len(real))):
+            d[t] += d_later
+            d_later = mix[t].T @ d[t]
+        ds[b, h] = d_later
+        d_mix = d @ before.swapaxes(1, 2)
+        d_kk = -alpha * d_mix
+        dq[at] = np.einsum("tij,tj->ti", after, d_out[at])
+        dg[at] = (d_mix * mix).sum(axis=(1, 2))
+        db[at] = (d * kv).sum(axis=(1, 2)) + (d_kk * kk).sum(axis=(1, 2))
+        dk[at] = np.einsum("tij,tj->ti", strength * d, v[at])
+        dk[at] += np.einsum("tij,tj->ti", strength * (d_kk + d_kk.swapaxes(1, 2)), k[at])
+        dv[at] = np.einsum("tij,ti->tj", strength * d, k[at])
     return out, final, (dq, dk, dv, dg, db, ds)
 
 

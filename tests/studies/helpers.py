@@ -5,9 +5,10 @@ import socket
 from tests.support import QUICK, start
 
 
-def grid(folder, text, name="grid.toml"):
+def grid(folder, text, name="grid.toml", changes=None):
     """A sweep file whose runs have the quick config."""
-    quick = "".join(f"{key} = {json.dumps(value)}\n" for key, value in QUICK.items())
+    values = {**QUICK, **(changes or {})}
+    quick = "".join(f"{key} = {json.dumps(value)}\n" for key, value in values.items())
     (folder / name).write_text(f"{text}\n[set]\n{quick}")
     return folder / name
 

@@ -27,14 +27,16 @@ class Peeks(sb.Mixer):
 
 @pytest.mark.slow
 def test_a_sweep_that_is_killed_repeats_no_run_and_gives_the_same_table(tmp_path):
-    file, out = grid(tmp_path, 'configs = ["hybrid"]\nseeds = [0, 1, 2]'), tmp_path / "killed"
+    file = grid(tmp_path, 'configs = ["hybrid"]\nseeds = [0, 1, 2]', changes=SMALL)
+    out = tmp_path / "killed"
     with start("sweep", file, f"--out={out}") as process:
         wait_until(lambda: any(out.glob("*seed1*/metrics.jsonl")), 300)
         os.killpg(process.pid, signal.SIGKILL)
     (finished,) = out.glob("*seed0*")
     before = snapshot(finished)
-    assert "unfinished" in str(sb.report(out))
-    assert "not started" in str(sb.report(out))
+    reported = str(sb.report(out))
+    assert "unfinished" in reported
+    assert "not started" in reported
 
     with start("sweep", file, f"--out={out}", "--jobs=2") as process:
         output = process.communicate()[0]
@@ -80,7 +82,7 @@ def test_a_learning_rate_is_chosen_on_other_rows_than_the_tests(tmp_path):
 @pytest.mark.slow
 def test_printed_commands_finish_the_runs(tmp_path):
     out = tmp_path / "it's [$HOME]; *here"
-    file = grid(tmp_path, 'configs = ["hybrid"]\nevaluate = [{ filler = 0.5 }]')
+    file = grid(tmp_path, 'configs = ["hybrid"]\nevaluate = [{ filler = 0.5 }]', changes=SMALL)
     (line,) = sb.sweep(file, out, run=False).commands
     for command in line.split(" && "):
         assert main(shlex.split(command)[1:]) == 0
