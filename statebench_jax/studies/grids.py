@@ -264,15 +264,15 @@ def _runs(
         for model in models:
             changes = {**grid.fixed, **model.mixer, **point, **overrides}
             yield SweepRun(
-                model.config,
-                checked_values(changes),
-                evaluations,
-                match.config,
-                rates,
-                tuple(grid.axes),
-                {**shared, **match.mixer},
-                searches.share_of(grid.options),
-                scales_muon,
+                config=model.config,
+                overrides=checked_values(changes),
+                evaluations=evaluations,
+                match=match.config,
+                learning_rates=rates,
+                varied=tuple(grid.axes),
+                match_overrides={**shared, **match.mixer},
+                search_share=searches.share_of(grid.options),
+                scales_muon=scales_muon,
             )
 
 
