@@ -98,7 +98,9 @@ def test_the_tiny_lstm_has_one_gate_for_writing_and_forgetting():
     np.testing.assert_allclose(ours, outputs, atol=1e-5)
 
 
-@pytest.mark.parametrize("name", ["deltaproduct", "kda", "mamba2", "mamba3", "pd_ssm", "rwkv7"])
+@pytest.mark.parametrize(
+    "name", ["deltaproduct", "kda", "mamba2", "mamba3", "pd_ssm", "pd_ssm:small", "rwkv7"]
+)
 @pytest.mark.slow
 def test_a_baseline_keeps_the_contract(name):
     assert sb.check_mixer(shipped(name), CONFIG) is None

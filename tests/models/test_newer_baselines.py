@@ -55,7 +55,7 @@ def test_a_layer_matches_its_authors_code(name, key_dim):
 
 
 def test_pd_ssm_matches_its_authors_code_and_so_does_its_gradient():
-    peer, kind = recorded("pd_ssm"), shipped("pd_ssm")
+    peer, kind = recorded("pd_ssm"), shipped("pd_ssm:small")
     ours, pull_back = jax.vjp(
         lambda x: run(kind, peer["params"], x=x, state_size=5, dictionary_size=3)[0], peer["x"]
     )
@@ -188,7 +188,7 @@ def test_mamba3_is_its_recurrence():
 
 def test_pd_ssm_is_its_recurrence():
     size = 5
-    ours, p = run(shipped("pd_ssm"), state_size=size, dictionary_size=3)
+    ours, p = run(shipped("pd_ssm:small"), state_size=size, dictionary_size=3)
     w, state, expected, choices = kernels(p), np.zeros(size, complex), [], set()
 
     def fraction(name, u):
@@ -208,8 +208,23 @@ def test_pd_ssm_is_its_recurrence():
     np.testing.assert_allclose(ours, expected, atol=1e-4)
 
 
+def test_the_tiny_pd_ssm_has_gates_for_writing_and_reading():
+    size = 5
+    ours, p = run(shipped("pd_ssm"), state_size=size, dictionary_size=3)
+    w, state, expected = kernels(p), np.zeros(size, complex), []
+    for u in X:
+        scores = np.tensordot(np.exp(u @ w["selector"]), p["dictionary"], 1)
+        one_hot = np.eye(size)[:, scores.argmax(axis=0)]
+        kept, content = sigmoid(u @ w["magnitude"] + 3), np.tanh(u @ w["b"])
+        state = one_hot @ (kept * np.exp(2j * np.pi * sigmoid(u @ w["phase"] - 9)) * state)
+        state += (1 - kept) * (content[:size] + 1j * content[size:])
+        seen = np.append(state.real, state.imag) * silu(u @ w["gate"])
+        expected.append(seen @ w["c"] + p["D"] * u)
+    np.testing.assert_allclose(ours, expected, atol=1e-4)
+
+
 def test_pd_ssm_has_the_gradient_of_a_straight_through_softmax():
-    module, rng = sys.modules[shipped("pd_ssm").__module__], np.random.default_rng(0)
+    module, rng = sys.modules[shipped("pd_ssm:small").__module__], np.random.default_rng(0)
     real = rng.random((9, 2, 1)) < 0.7
     diagonal, added, d_states = np.complex64(rng.normal(size=(3, 9, 2, 5, 2)) @ [0.6, 0.6j])
     dictionary, blend = (np.float32(rng.normal(size=shape)) for shape in [(3, 5, 5), (9, 2, 3)])
