@@ -8,10 +8,12 @@ from pathlib import Path
 from ml_collections import ConfigDict
 
 from statebench_jax.config import mixer_config
-from statebench_jax.config.baselines import with_aids
+from statebench_jax.config.baselines import with_aids, with_more_training
 
 MIXER = f"{Path(__file__).parent}/mixers/mamba3.py:Mamba3"
 
 
 def get_config(size: str = "tiny") -> ConfigDict:
-    return with_aids(mixer_config(MIXER, size, name="mamba3"), size, local_first=True)
+    config = mixer_config(MIXER, size, name="mamba3")
+    config = with_aids(config, size, local_first=True, short_assignments=32)
+    return with_more_training(config, size, steps=800, short_steps=600)
