@@ -199,7 +199,8 @@ def _search(folder: epath.Path, depth: int, is_listed: bool = False) -> Iterator
         if MANIFEST in children:
             cells = read_manifest(folder)
             listed = {cell.folder or f"cell {n}": cell for n, cell in enumerate(cells, 1)}
-            yield from (_of_sweep(folder / name, cell) for name, cell in listed.items())
+            runs = [_of_sweep(folder / name, cell) for name, cell in listed.items()]
+            yield from _namesakes_together(runs)
         elif not is_listed and (entry := _entry_in(folder, children)):
             yield entry
     except StateBenchError as error:
@@ -213,6 +214,12 @@ def _search(folder: epath.Path, depth: int, is_listed: bool = False) -> Iterator
         for entry in _search(path, depth - 1, name in listed):
             if entry.examples or not (name in trials or (listed and _is_trial(entry))):
                 yield entry
+
+
+def _namesakes_together(runs: Sequence[Entry]) -> list[Entry]:
+    """A model's variants follow one another, though a sweep trains the baselines between them."""
+    names = list(dict.fromkeys(run.name for run in runs))
+    return sorted(runs, key=lambda run: names.index(run.name))
 
 
 def _entry_in(folder: epath.Path, names: Collection[str]) -> Entry | None:

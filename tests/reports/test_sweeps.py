@@ -73,6 +73,14 @@ def test_reach_names_what_was_varied_and_what_did_not_learn(sweep, lines):
     assert len(collect([sweep])) == 8  # a trial is no run
 
 
+def test_a_models_variants_stand_together_whatever_was_trained_between_them(tmp_path):
+    order = [("mine", 4), ("gdn", 4), ("mine", 16)]
+    runs = [finished(tmp_path / f"{name}-{n}", name, 40, {KEY: n}) for name, n in order]
+    write_manifest(epath.Path(tmp_path), runs, [])
+    models = [curve.model for curve in curves(tmp_path)]
+    assert models == ["mine (gdn_key_dim 4)", "mine (gdn_key_dim 16)", "gdn"]
+
+
 def test_accuracy_by_length_is_the_mean_over_seeds(lines):
     header, first, second, *_ = tables.length_table(lines).lines
     assert header == ["model", "of note", "parameters", "8", "32", "128", "512", "2,048"]
