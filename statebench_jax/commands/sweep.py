@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 def add_flags(parser: Parser) -> None:
     parser.positional(
-        "grid", "FILE[:SIZE]", "a sweep file, or a shipped one: grid, baselines, study, exact"
+        "grid", "FILE[:SIZE]", "a sweep file, or a shipped one: grid, baselines, claims, exact"
     )
     parser.flag("--out", "DIR", "where the run folders go (default: under runs/)")
     parser.repeated("--mixer", "FILE.py:CLASS", "a mixer of yours, to run beside the configs")
