@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import sys
 from pathlib import Path
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -20,6 +21,7 @@ from statebench_jax.models.mixer import Mixer, State
 _PIECES = (1, 2, 61, 64, 2)
 _LENGTH = sum(_PIECES)
 _ROWS = 2
+_VOCABULARY = 128  # for a config that leaves its size to the tokenizer
 
 Inputs = Float[np.ndarray, "B T D"]
 
@@ -35,6 +37,8 @@ def check_mixer(mixer: type[Mixer], config: Model | None = None, name: str | Non
     config = dataclasses.replace(
         config or Model(), dtype="float32", delta_precision="highest", rounding=False
     )
+    if mixer.takes_tokens and not config.vocab_size:
+        config = dataclasses.replace(config, vocab_size=_VOCABULARY)
     with (
         reporting_errors(f"the mixer {name} failed", Path(file) if file else None),
         jax.default_matmul_precision("highest"),
@@ -57,7 +61,8 @@ class _Probe:
         self._mixer, self._name = mixer, name
         self._rng = np.random.default_rng(0)
         self.x, self.ids = self._noise(), np.ones((_ROWS, _LENGTH), np.int32)
-        variables = jax.jit(mixer.init)(jax.random.key(0), self.x, self._empty(), self.ids)
+        inputs = (self.x, self._empty(), self.ids)
+        variables = jax.jit(mixer.init)(jax.random.key(0), *inputs, **self._tokens(self.x))
         if set(variables) - {"params"}:
             raise StateBenchError(
                 f"the mixer {name} keeps Flax variables besides params. Put them in its state."
@@ -70,6 +75,12 @@ class _Probe:
 
     def _noise(self) -> Inputs:
         return self._rng.standard_normal((_ROWS, _LENGTH, self._mixer.config.width), np.float32)
+
+    def _tokens(self, x: Inputs) -> dict[str, Any]:
+        """The ids, for a mixer that takes them. They follow from `x`, so they change with it."""
+        if not self._mixer.takes_tokens:
+            return {}
+        return {"tokens": np.abs(1e6 * x[..., 0]).astype(np.int32) % self._mixer.config.vocab_size}
 
     def _jitter(self, leaf: jax.Array) -> np.ndarray:
         scale = 0.3 / np.sqrt(leaf.shape[0] if leaf.ndim > 1 else 1)
@@ -86,7 +97,7 @@ class _Probe:
 
         state, outputs, cuts = self._empty(), [], np.cumsum(pieces)[:-1]
         for piece, piece_ids in zip(np.split(x, cuts, 1), np.split(ids, cuts, 1), strict=True):
-            result = self._apply(self._variables, piece, state, piece_ids)
+            result = self._apply(self._variables, piece, state, piece_ids, **self._tokens(piece))
             if (
                 not isinstance(result, tuple)
                 or len(result) != 2
@@ -181,7 +192,8 @@ class _Probe:
 
     def places(self) -> str | None:
         places = self._rng.integers(_LENGTH, size=(_ROWS, 9))
-        y, _ = self._apply(self._variables, self.x, self._empty(), self.ids, places=places)
+        inputs = (self.x, self._empty(), self.ids)
+        y, _ = self._apply(self._variables, *inputs, places=places, **self._tokens(self.x))
         if self._differ(np.asarray(y), np.take_along_axis(self.y, places[..., None], 1), 1e-3):
             return "gives other outputs at chosen places than it gives there for the whole row."
         return None

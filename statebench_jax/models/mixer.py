@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, TypeAlias
 
 import flax.linen as nn
+import flax.struct
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PyTree
@@ -16,6 +17,15 @@ from statebench_jax.models.layers import compute_dtype as compute_dtype
 from statebench_jax.ops import last_segment_id, segment_starts
 
 State: TypeAlias = PyTree[Array]
+
+
+@flax.struct.dataclass
+class Choice:
+    """How each token shares itself among N alternatives."""
+
+    shares: Float[Array, "B T N"]
+    name: str = flax.struct.field(pytree_node=False)
+    labels: tuple[str, ...] = flax.struct.field(pytree_node=False)
 
 
 class Mixer(nn.Module):
@@ -30,6 +40,9 @@ class Mixer(nn.Module):
 
     # True if __call__ takes `places: Int[Array, "B Q"]` and gives outputs there alone.
     takes_places: ClassVar[bool] = False
+
+    # True if __call__ takes `tokens: Int[Array, "B T"]`, the ids, to look up in a table of its own.
+    takes_tokens: ClassVar[bool] = False
 
     # The logical axes of each array of the state, as in "batch heads". By default, the batch.
     state_axes: ClassVar[PyTree[str]] = "batch"
@@ -66,6 +79,14 @@ class Mixer(nn.Module):
     def show_keys(self, keys: Float[Array, "B T H K"], beta: Float[Array, "B T H"]) -> None:
         """Offer unit keys, with their β, to `inspect` and to `train.key_penalty`."""
         self.sow("intermediates", "keys", (keys, beta))
+
+    @nn.nowrap
+    def show_choice(
+        self, name: str, shares: Float[Array, "B T N"], labels: Sequence[str] = ()
+    ) -> None:
+        """Offer `inspect` what each token chose. Alternatives without labels are numbered."""
+        labels = labels or [str(index) for index in range(shares.shape[-1])]
+        self.sow("intermediates", "choices", Choice(shares, name, tuple(labels)))
 
     def __call__(
         self, x: Float[Array, "B T D"], state: State, segment_ids: Int[Array, "B T"]

@@ -1,6 +1,7 @@
 """Which mixers have a rounded form. Results say "rounded", so the setting must have an effect."""
 
 import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -50,7 +51,9 @@ def _asks_whether_to_round(mixer: type[Mixer], config: Model) -> bool:
 
     def call() -> None:
         x = jnp.zeros((1, 1, config.width), compute_dtype(config))
-        module.init(jax.random.key(0), x, module.init_state(1, 1), jnp.ones((1, 1), jnp.int32))
+        ids = jnp.ones((1, 1), jnp.int32)
+        further: dict[str, Any] = {"tokens": ids} if mixer.takes_tokens else {}
+        module.init(jax.random.key(0), x, module.init_state(1, 1), ids, **further)
 
     jax.eval_shape(call)
     return switch.asked

@@ -16,7 +16,7 @@ from statebench_jax.cluster import sharding
 from statebench_jax.config.schema import Model
 from statebench_jax.models.attention import Attention
 from statebench_jax.models.layers import FeedForward, RMSNorm, take_places, weight_init
-from statebench_jax.models.mixer import Mixer, State, compute_dtype
+from statebench_jax.models.mixer import Choice, Mixer, State, compute_dtype
 
 Params: TypeAlias = PyTree[Array]
 
@@ -27,13 +27,17 @@ class Shown(NamedTuple):
     mixed: Float[Array, "B Q D"]  # its mixer's output
     gates: Sequence[tuple[Float[Array, "B T H"], Float[Array, "B T H"]]]  # log α and β
     keys: Sequence[tuple[Float[Array, "B T H K"], Float[Array, "B T H"]]]  # with their β
+    choices: Sequence[Choice] = ()
 
 
 def shown_by_layer(variables: Mapping[str, Any]) -> list[Shown]:
     layers = []
     for layer in _by_layer(variables):
         shown = layer.get("mixer", {})
-        layers.append(Shown(layer["mixed"][0], shown.get("gates", ()), shown.get("keys", ())))
+        # A mixer may have given `show` something else under the same name.
+        choices = [value for value in shown.get("choices", ()) if isinstance(value, Choice)]
+        gates, keys = shown.get("gates", ()), shown.get("keys", ())
+        layers.append(Shown(layer["mixed"][0], gates, keys, choices))
     return layers
 
 
@@ -71,6 +75,7 @@ class Layer(nn.Module):
         state: State,
         segment_ids: Int[Array, "B T"],
         places: Int[Array, "B Q"] | None,
+        tokens: Int[Array, "B T"] | None = None,
     ) -> tuple[Float[Array, "B Q D"], State]:
         mixer = self.mixer(self.config, name="mixer")
         lacking = ""
@@ -83,10 +88,11 @@ class Layer(nn.Module):
             return RMSNorm(self.config.norm_epsilon, name=f"{part}_{side}")(x)
 
         inputs = (norm("mixer", "in", x), state, segment_ids)
+        further: dict[str, Any] = {"tokens": tokens} if mixer.takes_tokens else {}
         if mixer.takes_places:
-            y, state = mixer(*inputs, places=places)  # type: ignore[call-arg]
+            y, state = mixer(*inputs, places=places, **further)  # type: ignore[call-arg]
         else:
-            y, state = mixer(*inputs)
+            y, state = mixer(*inputs, **further)
             y = take_places(y, places)
         self.sow("intermediates", "mixed", y)
         x = _spread(take_places(x, places) + norm("mixer", "out", y).astype(x.dtype))
@@ -185,7 +191,7 @@ class Stack(nn.Module):
             for index, (mixer, before) in enumerate(zip(self.mixers, state, strict=True)):
                 wanted = places if index == len(self.mixers) - 1 else None
                 module = layer(config, mixer, name=f"layer_{index}")
-                x, after = module(x, before, segment_ids, wanted)
+                x, after = module(x, before, segment_ids, wanted, tokens)
                 states.append(after)
 
             head = self.param("head", weight_init(config.init_std, ("embed", "vocab")), shape[::-1])

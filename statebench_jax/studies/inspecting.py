@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import os
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -16,7 +16,7 @@ from statebench_jax.cluster import sharding
 from statebench_jax.config.selection import choose_rows, refuse_beside
 from statebench_jax.config.validation import bounded
 from statebench_jax.errors import StateBenchError
-from statebench_jax.models.stack import shown_by_layer
+from statebench_jax.models.stack import Shown, shown_by_layer
 from statebench_jax.results.folder import to_csv
 from statebench_jax.results.plots import to_png
 from statebench_jax.runs.loading import load
@@ -28,9 +28,11 @@ from statebench_jax.storage import paths
 from statebench_jax.storage.paths import Folder
 from statebench_jax.storage.text_files import read_small
 from statebench_jax.studies.inspection_plots import (
+    Choices,
     Gates,
     Keys,
     Probe,
+    draw_choices,
     draw_gates,
     draw_keys,
     draw_probes,
@@ -43,11 +45,20 @@ _DENSE = 32  # places that are probed one after another, before the gaps grow
 _GROWTH = 1.25
 
 
+class _Window(NamedTuple):
+    """Some tokens of a program, and what each layer showed at them, in its first row."""
+
+    start: int
+    words: list[str]
+    layers: list[Shown]
+
+
 @dataclasses.dataclass(frozen=True, repr=False)
 class Inspection:
     gates: Gates | None  # None if no mixer shows any
     probes: list[Probe]
     files: list[epath.Path]
+    choices: Choices | None = None  # None if no mixer shows any
 
     @property
     def first_wrong(self) -> Probe | None:
@@ -63,7 +74,7 @@ class Inspection:
         else:
             places, last = len(self.probes), self.probes[-1].statements
             lines = [f"The answer is right at all {places} places asked, to statement {last:,}."]
-        if self.gates is None:
+        if self.gates is None and self.choices is None:
             lines.append("No layer has gates to show.")
         return "\n".join([*lines, *map(os.fspath, self.files)])
 
@@ -86,11 +97,12 @@ def inspect(
 ) -> Inspection:
     """Plot what a run does with a program: its text, a file, or else a test row of `length`.
 
-    The gates are those of the tokens that follow the first `at` statements.
+    The gates and choices are those of the tokens that follow the first `at` statements.
     """
     run = run if isinstance(run, Run) else load(run)
     document = _document(run, program, {"length": length, "index": index, "level": level})
-    gates = _gates(run, document, bounded("at", at, int, 0, len(document.program) - 1))
+    window = _watch(run, document, bounded("at", at, int, 0, len(document.program) - 1))
+    gates, choices = _gates(window), _choices(window)
     probes = _probe(run, document)
     folder = paths.folder_path(run.workdir) / "inspect" if out is None else paths.folder_path(out)
     paths.make_folder(folder)
@@ -101,9 +113,12 @@ def inspect(
         made["gates.csv"] = to_csv(gates.records()).encode()
     if gates and gates.keys:
         made["keys.png"] = to_png(draw_keys(gates, title))
+    if choices:
+        made["choices.png"] = to_png(draw_choices(choices, title))
+        made["choices.csv"] = to_csv(choices.records()).encode()
     for name, data in made.items():
         paths.write_whole(folder / name, data)
-    return Inspection(gates, probes, [folder / name for name in made])
+    return Inspection(gates, probes, [folder / name for name in made], choices)
 
 
 def _document(run: Run, program: str | os.PathLike[str] | None, row: dict[str, Any]) -> Document:
@@ -164,7 +179,7 @@ def _probe(run: Run, document: Document) -> list[Probe]:
     return [probes[at] for at in sorted(probes)]
 
 
-def _gates(run: Run, document: Document, at: int) -> Gates | None:
+def _watch(run: Run, document: Document, at: int) -> _Window:
     tokens, start = run.encoder.encode(document).tokens, 0
     if at:
         before = run.encoder.encode(_cut(document, at))
@@ -178,12 +193,24 @@ def _gates(run: Run, document: Document, at: int) -> Gates | None:
     with sharding.using(run.mesh):
         apply = jax.jit(functools.partial(run.model.apply, mutable="intermediates"))
         layers = shown_by_layer(apply({"params": run.params}, inputs, state, ids)[1])
+    return _Window(start, [run.encoder.tokenizer.decode([int(token)]) for token in window], layers)
 
+
+def _choices(window: _Window) -> Choices | None:
+    by_layer = []
+    for index, layer in enumerate(window.layers):
+        for choice in layer.choices:
+            shares = np.asarray(choice.shares[0, : len(window.words)], float)
+            by_layer.append((index, dataclasses.replace(choice, shares=shares)))  # type: ignore[arg-type]
+    return Choices(window.start, window.words, by_layer) if by_layer else None
+
+
+def _gates(window: _Window) -> Gates | None:
     def by_head(x: Float[Array, "B T H ..."]) -> Float[np.ndarray, "H T ..."]:
-        return np.asarray(x[0, : len(window)], float).swapaxes(0, 1)
+        return np.asarray(x[0, : len(window.words)], float).swapaxes(0, 1)
 
     heads, alpha, beta, keys = [], [], [], {}
-    for index, layer in enumerate(layers):
+    for index, layer in enumerate(window.layers):
         for log_decay, strength in layer.gates:
             heads += [f"layer {index}, head {head}" for head in range(strength.shape[2])]
             alpha.append(np.exp(by_head(log_decay)))
@@ -193,5 +220,4 @@ def _gates(run: Run, document: Document, at: int) -> Gates | None:
                 keys[f"layer {index}, head {head}"] = Keys(*both)
     if not heads:
         return None
-    words = [run.encoder.tokenizer.decode([int(token)]) for token in window]
-    return Gates(start, words, heads, np.vstack(alpha), np.vstack(beta), keys)
+    return Gates(window.start, window.words, heads, np.vstack(alpha), np.vstack(beta), keys)

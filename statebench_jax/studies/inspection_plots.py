@@ -8,10 +8,12 @@ from jaxtyping import Float
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from statebench_jax.models.mixer import Choice
 from statebench_jax.results.plots import length_axis
 from statebench_jax.storage.files import Record
 
 _MOST_LABELS = 48
+_MOST_CHOICES = 12
 _MOST_KEYS = 6  # heads whose keys are drawn: those with the largest β
 
 
@@ -40,6 +42,29 @@ class Gates(NamedTuple):
             | {name: round(float(array[h, t]), 6) for name, array in values.items()}
             for h, head in enumerate(self.heads)
             for t, token in enumerate(self.tokens)
+        ]
+
+
+class Choices(NamedTuple):
+    """What the mixers gave to `show_choice`, each with shares of the shape [T, N]."""
+
+    start: int  # tokens before these
+    tokens: list[str]
+    by_layer: list[tuple[int, Choice]]
+
+    def records(self) -> list[Record]:
+        return [
+            {
+                "place": self.start + t,
+                "token": token,
+                "layer": layer,
+                "choice": choice.name,
+                "alternative": label,
+                "share": round(float(share), 6),
+            }
+            for layer, choice in self.by_layer
+            for t, token in enumerate(self.tokens)
+            for label, share in zip(choice.labels, choice.shares[t], strict=True)
         ]
 
 
@@ -100,6 +125,28 @@ def draw_keys(gates: Gates, name: str) -> Figure:
         _token_axis(below, gates.tokens)
     some = f", in {len(heads)} of {len(gates.keys)} heads" if len(heads) < len(gates.keys) else ""
     figure.suptitle(f"{name}: keys from token {gates.start:,}{some}", parse_math=False)
+    return figure
+
+
+def draw_choices(choices: Choices, name: str) -> Figure:
+    shown = choices.by_layer[:_MOST_CHOICES]
+    heights = [0.9 + 0.11 * min(len(choice.labels), _MOST_LABELS) for _, choice in shown]
+    size = (max(7, 2 + 0.125 * len(choices.tokens)), sum(heights) + 0.4 * len(shown) + 0.5)
+    figure = Figure(figsize=size, layout="constrained")
+    panels = figure.subplots(len(shown), height_ratios=heights, squeeze=False)[:, 0]
+    for axes, (layer, choice) in zip(panels, shown, strict=True):
+        image = axes.imshow(
+            choice.shares.T, "Blues", aspect="auto", vmin=0, vmax=1, interpolation="none"
+        )
+        axes.set_title(f"layer {layer}: {choice.name}", fontsize=10, loc="left", parse_math=False)
+        every = -(-len(choice.labels) // _MOST_LABELS)
+        ticks = range(0, len(choice.labels), every)
+        axes.set_yticks(ticks, choice.labels[::every], fontsize=7, parse_math=False)
+        _token_axis(axes, choices.tokens)
+    figure.colorbar(image, ax=panels, pad=0.01, aspect=50, label="share")
+    total = len(choices.by_layer)
+    some = f", the first {len(shown)} of {total}" if len(shown) < total else ""
+    figure.suptitle(f"{name}: choices from token {choices.start:,}{some}", parse_math=False)
     return figure
 
 

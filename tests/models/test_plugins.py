@@ -70,6 +70,27 @@ def test_a_leak_at_chosen_places_is_caught():
         sb.check_mixer(Ahead, NARROW)
 
 
+def test_a_leak_through_token_ids_is_caught():
+    class Lookup(sb.Mixer):
+        takes_tokens = True
+        ahead: int = 0
+
+        def init_state(self, batch, max_tokens):
+            return jnp.zeros(batch)
+
+        @nn.compact
+        def __call__(self, x, state, ids, tokens):
+            table = nn.Embed(self.config.vocab_size, x.shape[-1])
+            return table(jnp.roll(tokens, -self.ahead, 1)), state
+
+    class Ahead(Lookup):
+        ahead: int = 1
+
+    sb.check_mixer(Lookup, NARROW)
+    with pytest.raises(sb.StateBenchError, match="not causal"):
+        sb.check_mixer(Ahead, NARROW)
+
+
 def test_a_leaky_mixer_never_trains(tmp_path):
     config = quick_config({"model.layers": [faulty(lambda f, x, s, i, _: f(x[:, ::-1], s, i))]})
     with pytest.raises(sb.StateBenchError, match="not causal"):
