@@ -72,7 +72,7 @@ def test_the_paper_size_has_the_published_recipe_and_none_of_the_aids():
 def test_every_shipped_config_is_valid_at_every_size():
     assert set(SIX) <= set(shipped_configs())
     for name, path in shipped_configs().items():
-        for size in SIZES[:1] if name == "exact" else SIZES:
+        for size in SIZES[:1] if name in ("exact", "registers") else SIZES:
             assert to_settings(sb.get_config(f"{path}:{size}")).name == name
     with pytest.raises(sb.StateBenchError, match="one size"):
         sb.get_config("exact:paper")
