@@ -27,18 +27,24 @@ class Shown(NamedTuple):
     mixed: Float[Array, "B Q D"]  # its mixer's output
     gates: Sequence[tuple[Float[Array, "B T H"], Float[Array, "B T H"]]]  # log α and β
     keys: Sequence[tuple[Float[Array, "B T H K"], Float[Array, "B T H"]]]  # with their β
-    choices: Sequence[Choice] = ()
 
 
 def shown_by_layer(variables: Mapping[str, Any]) -> list[Shown]:
     layers = []
     for layer in _by_layer(variables):
         shown = layer.get("mixer", {})
-        # A mixer may have given `show` something else under the same name.
-        choices = [value for value in shown.get("choices", ()) if isinstance(value, Choice)]
-        gates, keys = shown.get("gates", ()), shown.get("keys", ())
-        layers.append(Shown(layer["mixed"][0], gates, keys, choices))
+        layers.append(Shown(layer["mixed"][0], shown.get("gates", ()), shown.get("keys", ())))
     return layers
+
+
+def shown_choices(variables: Mapping[str, Any]) -> list[tuple[int, Choice]]:
+    """What the mixers gave to `Mixer.show_choice`, each with the index of its layer."""
+    return [
+        (index, value)
+        for index, layer in enumerate(_by_layer(variables))
+        for value in layer.get("mixer", {}).get("choices", ())
+        if isinstance(value, Choice)  # a mixer may give `show` something else under that name
+    ]
 
 
 def shown_by_name(variables: Mapping[str, Any]) -> dict[str, list[PyTree[Array]]]:

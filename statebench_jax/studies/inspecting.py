@@ -4,7 +4,7 @@ import base64
 import dataclasses
 import functools
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -16,7 +16,7 @@ from statebench_jax.cluster import sharding
 from statebench_jax.config.selection import choose_rows, refuse_beside
 from statebench_jax.config.validation import bounded
 from statebench_jax.errors import StateBenchError
-from statebench_jax.models.stack import Shown, shown_by_layer
+from statebench_jax.models.stack import shown_by_layer, shown_choices
 from statebench_jax.results.folder import to_csv
 from statebench_jax.results.plots import to_png
 from statebench_jax.runs.loading import load
@@ -46,11 +46,11 @@ _GROWTH = 1.25
 
 
 class _Window(NamedTuple):
-    """Some tokens of a program, and what each layer showed at them, in its first row."""
+    """Some tokens of a program, and what the layers showed at them, in their first row."""
 
     start: int
     words: list[str]
-    layers: list[Shown]
+    variables: Mapping[str, Any]
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -192,16 +192,16 @@ def _watch(run: Run, document: Document, at: int) -> _Window:
     inputs, ids = streamer.pad([window], rows, width)
     with sharding.using(run.mesh):
         apply = jax.jit(functools.partial(run.model.apply, mutable="intermediates"))
-        layers = shown_by_layer(apply({"params": run.params}, inputs, state, ids)[1])
-    return _Window(start, [run.encoder.tokenizer.decode([int(token)]) for token in window], layers)
+        _, variables = apply({"params": run.params}, inputs, state, ids)
+    words = [run.encoder.tokenizer.decode([int(token)]) for token in window]
+    return _Window(start, words, variables)
 
 
 def _choices(window: _Window) -> Choices | None:
     by_layer = []
-    for index, layer in enumerate(window.layers):
-        for choice in layer.choices:
-            shares = np.asarray(choice.shares[0, : len(window.words)], float)
-            by_layer.append((index, dataclasses.replace(choice, shares=shares)))  # type: ignore[arg-type]
+    for index, choice in shown_choices(window.variables):
+        shares = np.asarray(choice.shares[0, : len(window.words)], float)
+        by_layer.append((index, dataclasses.replace(choice, shares=shares)))  # type: ignore[arg-type]
     return Choices(window.start, window.words, by_layer) if by_layer else None
 
 
@@ -210,7 +210,7 @@ def _gates(window: _Window) -> Gates | None:
         return np.asarray(x[0, : len(window.words)], float).swapaxes(0, 1)
 
     heads, alpha, beta, keys = [], [], [], {}
-    for index, layer in enumerate(window.layers):
+    for index, layer in enumerate(shown_by_layer(window.variables)):
         for log_decay, strength in layer.gates:
             heads += [f"layer {index}, head {head}" for head in range(strength.shape[2])]
             alpha.append(np.exp(by_head(log_decay)))

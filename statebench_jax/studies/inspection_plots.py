@@ -14,6 +14,7 @@ from statebench_jax.storage.files import Record
 
 _MOST_LABELS = 48
 _MOST_CHOICES = 12
+_VISIBLE_SHARE = 0.01
 _MOST_KEYS = 6  # heads whose keys are drawn: those with the largest β
 
 
@@ -129,9 +130,9 @@ def draw_keys(gates: Gates, name: str) -> Figure:
 
 
 def draw_choices(choices: Choices, name: str) -> Figure:
-    shown = choices.by_layer[:_MOST_CHOICES]
-    heights = [0.9 + 0.11 * min(len(choice.labels), _MOST_LABELS) for _, choice in shown]
-    size = (max(7, 2 + 0.125 * len(choices.tokens)), sum(heights) + 0.4 * len(shown) + 0.5)
+    shown = [(layer, _in_use(choice)) for layer, choice in choices.by_layer[:_MOST_CHOICES]]
+    heights = [0.3 + 0.11 * min(len(choice.labels), _MOST_LABELS) for _, choice in shown]
+    size = (max(7, 2 + 0.125 * len(choices.tokens)), sum(heights) + 0.9 * len(shown) + 0.5)
     figure = Figure(figsize=size, layout="constrained")
     panels = figure.subplots(len(shown), height_ratios=heights, squeeze=False)[:, 0]
     for axes, (layer, choice) in zip(panels, shown, strict=True):
@@ -148,6 +149,14 @@ def draw_choices(choices: Choices, name: str) -> Figure:
     some = f", the first {len(shown)} of {total}" if len(shown) < total else ""
     figure.suptitle(f"{name}: choices from token {choices.start:,}{some}", parse_math=False)
     return figure
+
+
+def _in_use(choice: Choice) -> Choice:
+    """Without the alternatives that no token gives a visible share, unless that is all of them."""
+    used = np.flatnonzero(choice.shares.max(axis=0) >= _VISIBLE_SHARE)
+    if not len(used):
+        return choice
+    return Choice(choice.shares[:, used], choice.name, tuple(choice.labels[i] for i in used))
 
 
 def _token_axis(axes: Axes, tokens: Sequence[str]) -> None:
