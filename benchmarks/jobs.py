@@ -4,19 +4,20 @@ from collections.abc import Callable, Mapping
 
 import statebench_jax as sb
 from statebench_jax.cluster import sharding
-from statebench_jax.config import to_settings
 from statebench_jax.data.encoding import Encoder
 from statebench_jax.data.packing import Batch, Packer, derive_sizes
 from statebench_jax.data.tokenizers import load_tokenizer
 from statebench_jax.models.plugins import build_model
+from statebench_jax.runs.configuring import settings_of
 from statebench_jax.training.step import Trainer
 
 
 def set_up(config: str, changes: Mapping[str, object]) -> tuple[Trainer, Packer]:
-    settings = to_settings(sb.get_config(config, changes))
+    settings, plugins = settings_of(sb.get_config(config, changes))
     encoder = Encoder(load_tokenizer(settings.data.tokenizer, settings.task))
     settings = derive_sizes(settings, encoder)
-    trainer = Trainer(settings, build_model(settings.model), sharding.make_mesh(settings.mesh))
+    model = build_model(settings.model, plugins)
+    trainer = Trainer(settings, model, sharding.make_mesh(settings.mesh))
     return trainer, Packer(settings, encoder)
 
 
