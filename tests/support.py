@@ -140,9 +140,11 @@ assertion = "{{T}} holds {{V}}!"
 
 def need(found, what):
     """Skip without it, unless STATEBENCH_NO_SKIP says that everything was installed."""
-    if not found:
-        (pytest.fail if os.environ.get("STATEBENCH_NO_SKIP") else pytest.skip)(f"needs {what}")
-    return found
+    if found:
+        return found
+    if os.environ.get("STATEBENCH_NO_SKIP"):
+        pytest.fail(f"needs {what}")
+    pytest.skip(f"needs {what}", allow_module_level=True)
 
 
 def need_module(name, extra):
