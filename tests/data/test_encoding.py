@@ -1,7 +1,5 @@
 import json
-import os
 import sys
-from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -12,12 +10,9 @@ from statebench_jax.data.encoding import Speller
 from statebench_jax.data.tokenizers import HuggingFaceTokenizer, load_tokenizer
 from statebench_jax.tasks import LEVELS, Cell, draw_training_document
 from statebench_jax.tasks.examples import draw_training_bundle
-from tests.support import CODE
+from tests.support import CODE, need_module
 
-if not find_spec("tokenizers") and not os.environ.get("STATEBENCH_NO_SKIP"):
-    pytest.skip("needs the hub extra", allow_module_level=True)
-
-import tokenizers
+tokenizers = need_module("tokenizers", "hub")
 
 
 def documents(count=6):
