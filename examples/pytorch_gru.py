@@ -51,11 +51,7 @@ def train(model: Model, data: Dataset, curriculum: Curriculum) -> None:
     matrices = [model.get_parameter(name) for name in names]
     others = [weight for weight in model.parameters() if all(weight is not m for m in matrices)]
     optimizers = [torch.optim.Muon(matrices, 0.02), torch.optim.AdamW(others, 4e-3)]
-
-    def rate_share(step: int) -> float:
-        return min(1, 2 * (1 - step / curriculum.last_step))
-
-    schedules = [torch.optim.lr_scheduler.LambdaLR(each, rate_share) for each in optimizers]
+    schedules = [torch.optim.lr_scheduler.LambdaLR(each, curriculum.fall) for each in optimizers]
     while not curriculum.is_finished:
         arrays = data.at_stage(curriculum.length)[curriculum.step]
         batch = torch.utils.data.default_convert(arrays)

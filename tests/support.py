@@ -57,7 +57,6 @@ BY_MASTERY = {
     "task.language": "parity",
     "task.min_assignments": 4,
     "task.max_assignments": 16,
-    "task.min_words": 0,
     "task.mastery": 0.4,
     "task.mastery_steps": 3,
     "train.steps": 100,

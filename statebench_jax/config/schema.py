@@ -61,7 +61,7 @@ class Task:
     alphabet: str | tuple[str, ...] = "all"
     language: str = ""
     files: tuple[str, ...] = ()  # each a path, a newline and the file's text
-    min_assignments: int = setting(8, 1)
+    min_assignments: int = setting(8, 0)  # 0 in a config means "work it out"
     max_assignments: int = setting(256, 1, 65_536)
     lengths: Literal["doubling", "uniform"] = "doubling"
     short_steps: int = setting(0, 0)
@@ -75,7 +75,7 @@ class Task:
     curriculum_steps: int = setting(0, 0)
     mastery: float = setting(0.0, 0, 1)
     mastery_steps: int = setting(20, 1, 10_000)
-    min_words: int = setting(0, 0)
+    skew: float = setting(0.0, 0, 100)
 
     @property
     def has_words(self) -> bool:

@@ -87,15 +87,16 @@ _OF_LANGUAGES = {"task.min_assignments": 3, "task.max_assignments": 40, "task.le
 # The one recipe by which mixers are compared at `tiny` and `small`.
 _PROGRAM_MASTERY, _WORD_MASTERY = 0.98, 0.97
 _MUON_FACTOR = 5  # Muon's rate, over that of AdamW
-_DECAY_FRACTION = 0.5
 _OF_WORDS = {
-    "task.min_assignments": 4,
+    "task.min_assignments": 0,
     "task.max_assignments": 64,
     "task.lengths": "doubling",
-    "train.decay_fraction": 0.7,  # the long fall after mastery is what carries a rule to length
+    "task.skew": 2.0,
+    "train.decay_fraction": 0.5,  # the long fall after mastery is what carries a rule to length
     "train.steps": 4000,
+    "train.z_loss": 1e-2,  # which goes on pressing once cross-entropy is content
 }
-_OF_TINY_WORDS = {"train.learning_rate": 6e-3}
+_OF_TINY_WORDS = {"train.learning_rate": 1e-2}
 _TINY_WORD_ROWS = 4
 _WORD_KEYS = ("task.language", "task.monoid")
 
@@ -112,13 +113,12 @@ def base_config(size: str = "tiny") -> ConfigDict:
     config = plain_config(size)
     if size == "paper":
         return config
-    config.train.decay_fraction = _DECAY_FRACTION
     if size == "tiny":
         config.train.batch_size = following(config, _tiny_rows, "task.max_assignments", *_WORD_KEYS)
     _follow_words(config, _OF_WORDS | (_OF_TINY_WORDS if size == "tiny" else {}), _WORD_KEYS)
     config.task.mastery = following(config, _mastery, *_WORD_KEYS, *MASTERY_NEEDS)
     config.task.hide_reveals = following(config, bool, "task.mastery")
-    config.train.muon_rate = following(config, _muon_rate, "train.learning_rate")
+    config.train.muon_rate = following(config, _muon_rate, "train.learning_rate", *_WORD_KEYS)
     return config
 
 
@@ -166,8 +166,9 @@ def _mastery(language: str, monoid: str, *needed: object) -> float:
     return _WORD_MASTERY if language or monoid else _PROGRAM_MASTERY
 
 
-def _muon_rate(learning_rate: float) -> float:
-    return float(f"{_MUON_FACTOR * learning_rate:.12g}")
+def _muon_rate(learning_rate: float, *words: str) -> float:
+    """With Muon, models tend to learn words by heart where AdamW finds the rule."""
+    return 0.0 if any(words) else float(f"{_MUON_FACTOR * learning_rate:.12g}")
 
 
 def _tiny_rows(max_assignments: int, *words: str) -> int:

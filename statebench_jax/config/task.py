@@ -8,6 +8,7 @@ from statebench_jax.errors import StateBenchError
 from statebench_jax.sheets.grids import read_grid_text
 from statebench_jax.storage.text_files import read_small
 from statebench_jax.tasks import FORMATS, Cell, Format, Language, cells, get_format
+from statebench_jax.tasks.automata import Automaton
 from statebench_jax.tasks.language_names import (
     class_label,
     get_language,
@@ -15,6 +16,8 @@ from statebench_jax.tasks.language_names import (
     is_shipped,
 )
 from statebench_jax.tasks.user_languages import UserLanguage, from_sources, is_class
+
+_LEAST_LENGTH, _LEAST_WORDS = 4, 1_000_000
 
 
 def stored_files(task: Task) -> dict[str, str]:
@@ -35,6 +38,22 @@ def with_task_files(settings: Settings, known: Mapping[str, str] | None = None) 
         texts = {path: known.get(path) or read_small(path) for path in paths}
     files = tuple(f"{path}\n{text}" for path, text in texts.items())
     return dataclasses.replace(settings, task=dataclasses.replace(task, files=files))
+
+
+def with_least_length(settings: Settings) -> Settings:
+    """Fill in a `task.min_assignments` of 0.
+
+    A model learns a small set of words by heart, and then seldom finds the rule. An automaton
+    labels every prefix, so its words can start out long enough to rule that out.
+    """
+    task, length = settings.task, _LEAST_LENGTH
+    if task.min_assignments:
+        return settings
+    if isinstance(language := task_language(task), Automaton):
+        while len(language.symbols) ** length < _LEAST_WORDS and length < task.max_assignments:
+            length *= 2
+    task = dataclasses.replace(task, min_assignments=min(length, task.max_assignments))
+    return dataclasses.replace(settings, task=task)
 
 
 def task_language(task: Task) -> Language | None:

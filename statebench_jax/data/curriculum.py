@@ -12,17 +12,9 @@ from statebench_jax.results.course import Course
 
 
 def stages_of(task: Task) -> tuple[int, ...]:
-    """The longest length of each stage, as in 8, 16, … 256.
-
-    A stage with fewer than `task.min_words` words is left out, since a model may learn them by
-    heart and never find the rule. The last stage is always there.
-    """
-    kind = task_kinds(task)[0]
+    """The longest length of each stage, as in 8, 16, … 256."""
     doublings = training_lengths(task.min_assignments, task.max_assignments)
-    *earlier, last = sorted(set(map(kind.fit, doublings)))
-    if language := kind.format.language:
-        earlier = [n for n in earlier if len(language.symbols) ** n >= task.min_words]
-    return (*earlier, last)
+    return tuple(sorted(set(map(task_kinds(task)[0].fit, doublings))))
 
 
 class Curriculum:
@@ -61,22 +53,26 @@ class Curriculum:
     @property
     def last_step(self) -> int:
         """The budget, or sooner once the last stage is mastered and the rate has fallen."""
-        budget, constant_share = self._train.steps, 1 - self._train.decay_fraction
-        if not self.is_complete or not constant_share:
-            return budget
-        return min(budget, round(self.mastered_at[-1] / constant_share))
+        if not self.is_complete:
+            return self._train.steps
+        return min(self._train.steps, self.mastered_at[-1] + round(self._falling_steps))
 
     @property
     def is_finished(self) -> bool:
         return self.step >= self.last_step
 
+    @property
+    def _falling_steps(self) -> float:
+        """As many for a model that masters early as for one that never does."""
+        return self._train.decay_fraction * self._train.steps
+
+    def fall(self, step: int, last_step: int | None = None) -> float:
+        """The share of the peak rate for the update that follows `step` earlier ones."""
+        return min(1.0, ((last_step or self.last_step) - step) / max(self._falling_steps, 1e-9))
+
     def rate_share(self, step: int) -> float:
         """The factor that turns the budget's rate into that of a run of `last_step` steps."""
-
-        def fall(total: int) -> float:
-            return min(1.0, (total - step) / max(self._train.decay_fraction * total, 1e-9))
-
-        return fall(self.last_step) / fall(self._train.steps)
+        return self.fall(step) / self.fall(step, self._train.steps)
 
     def judges(self, step: int) -> bool:
         """Whether the stage may change after this step."""

@@ -228,7 +228,7 @@ class Packer:
         assert isinstance(tokenizer, LanguageTokenizer)
         lengths = self._draw_lengths(rng, step, size)
         rng.random(2 * len(lengths))  # as `_draw_kind` does, so both draw the same words
-        symbols, labels = words.language.draw_many(rng, lengths)
+        symbols, labels = words.language.draw_many(rng, lengths, self.settings.task.skew)
 
         ends, frame = lengths.cumsum(), tokenizer.frame
         shifts = np.arange(1, len(frame) * len(lengths), len(frame))
@@ -284,4 +284,4 @@ class Packer:
         task = self.settings.task
         filler = cell.filler * (rng.random(len(lengths)) < task.filler_programs)
         reveal_rate = task.reveal_rate * (rng.random(len(lengths)) < task.reveal_programs)
-        return draw_training_bundle(rng, cell, lengths, filler, reveal_rate)
+        return draw_training_bundle(rng, cell, lengths, filler, reveal_rate, task.skew)

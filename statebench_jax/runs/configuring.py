@@ -7,7 +7,7 @@ from ml_collections import ConfigDict
 
 from statebench_jax.config import Settings, flatten, get_config, is_free, replace
 from statebench_jax.config.names import model_name
-from statebench_jax.config.task import task_kinds, with_task_files
+from statebench_jax.config.task import task_kinds, with_least_length, with_task_files
 from statebench_jax.errors import StateBenchError
 from statebench_jax.mixers.registry import Plugin, resolve_settings
 
@@ -16,7 +16,7 @@ def settings_of(config: ConfigDict | str) -> tuple[Settings, dict[str, Plugin]]:
     """A config's checked settings, and the plug-ins that it names."""
     values = flatten(get_config(config) if isinstance(config, str) else config)
     settings, plugins = resolve_settings(values)
-    settings = with_task_files(settings)
+    settings = with_least_length(with_task_files(settings))
     settings = replace(settings, {"name": model_name(settings.name, settings.model.layers)})
     task_kinds(settings.task)  # which refuses a mix that cannot be posed
     return settings, plugins

@@ -16,8 +16,20 @@ _PIECE = 4096  # symbols that are held as Python numbers at once
 _MOST_DESCRIBED = 2000  # transitions that an instruction lists
 
 
+def skewed_choices(
+    rng: np.random.Generator, options: int, count: int, skew: float
+) -> Int[np.ndarray, " count"]:
+    """Choices that share one draw of odds, from a Dirichlet distribution with parameter 1 / skew.
+
+    Under even odds, n steps on a cycle stray only about √n places, so a model can pass by counting
+    that far. And its errors for one symbol can cancel those for another.
+    """
+    bounds = rng.dirichlet(np.full(options, 1 / skew)).cumsum()[:-1]
+    return bounds.searchsorted(rng.random(count)).astype(np.int16)
+
+
 class Automaton(Language):
-    """A language that a table defines. Its symbols are drawn uniformly.
+    """A language that a table defines. The symbols of a test word are drawn uniformly.
 
     Parity is `transitions=[[0, 1], [1, 0]]` with `outputs=[0, 1]`: the symbols `1 0 1` have the
     labels `1 1 0`.
@@ -63,6 +75,10 @@ class Automaton(Language):
         for start in range(0, length, _PIECE):
             piece = symbols[start : start + _PIECE]
             piece[:] = rng.integers(len(self.symbols), size=len(piece))
+        return Word(symbols, self.run(symbols))
+
+    def draw_skewed(self, rng: np.random.Generator, length: int, skew: float) -> Word:
+        symbols = skewed_choices(rng, len(self.symbols), length, skew)
         return Word(symbols, self.run(symbols))
 
     def run(self, symbols: Int[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:

@@ -120,6 +120,7 @@ def draw_training_bundle(
     assignments: Int[np.ndarray, " P"],
     filler: Float[np.ndarray, " P"],
     reveal_rate: Float[np.ndarray, " P"],
+    skew: float = 0.0,
 ) -> Bundle:
     """Programs of the cell's kind with their answers, each with its own length and filler.
 
@@ -130,7 +131,7 @@ def draw_training_bundle(
     `TMP <- a; a <- b; b <- TMP; a ?= 7; TMP <- …`
     """
     if cell.format.language:
-        return _word_bundle(rng, cell, cell.format.language, assignments, reveal_rate)
+        return _word_bundle(rng, cell, cell.format.language, assignments, reveal_rate, skew)
     sizes = assignments + cell.variables + 1
     ends = np.cumsum(sizes)
     starts = ends - sizes
@@ -183,9 +184,10 @@ def _word_bundle(
     language: Language,
     lengths: Int[np.ndarray, " P"],
     reveal_rate: Float[np.ndarray, " P"],
+    skew: float,
 ) -> Bundle:
     ends, owner = np.cumsum(lengths), np.repeat(np.arange(len(lengths)), lengths)
-    symbols, labels = language.draw_many(rng, lengths)
+    symbols, labels = language.draw_many(rng, lengths, skew)
     word = as_word(symbols)
     asked = (rng.random(len(owner)) < reveal_rate[owner]) & (labels != UNASKED)
     asked[ends - 1] = True

@@ -70,9 +70,18 @@ class Language:
         """`sample` in numbers. Our own languages define this one, with NumPy."""
         raise NotImplementedError
 
-    def draw_many(self, rng: np.random.Generator, lengths: Int[np.ndarray, " P"]) -> Word:
+    def draw_skewed(self, rng: np.random.Generator, length: int, skew: float) -> Word:
+        """A word that favours some symbols of its own. A language that can only sample has none."""
+        return self.draw(rng, length)
+
+    def draw_many(
+        self, rng: np.random.Generator, lengths: Int[np.ndarray, " P"], skew: float = 0.0
+    ) -> Word:
         """Words of these lengths, end to end."""
-        words = [self.draw(rng, length) for length in lengths.tolist()]
+        words = [
+            self.draw_skewed(rng, length, skew) if skew else self.draw(rng, length)
+            for length in lengths.tolist()
+        ]
         return Word(*map(np.concatenate, zip(*words, strict=True)))
 
     def run(self, symbols: Int[np.ndarray, " n"]) -> Int[np.ndarray, " n"]:

@@ -9,12 +9,13 @@ from collections.abc import Iterator
 import numpy as np
 from jaxtyping import Int
 
-from statebench_jax.tasks.automata import Automaton
+from statebench_jax.tasks.automata import Automaton, skewed_choices
 from statebench_jax.tasks.languages import UNASKED, Language, Word
 
 _MODULUS = 5
 _NUMBERS = tuple(map(str, range(_MODULUS)))
 _PLUS, _MINUS, _TIMES, _OPEN, _CLOSE = range(_MODULUS, _MODULUS + 5)
+_PAIRS = 3 * _MODULUS  # of a number and the operator after it
 
 _PARITY = Automaton(
     "parity",
@@ -87,8 +88,12 @@ class _Arithmetic(Automaton):
         return length if length % 2 else length - 1
 
     def draw(self, rng: np.random.Generator, length: int) -> Word:
-        # One draw from 15 gives a number and the operator after it.
-        pairs = rng.integers(3 * _MODULUS, size=(length + 1) // 2, dtype=np.int16)
+        return self._spell(rng.integers(_PAIRS, size=(length + 1) // 2, dtype=np.int16), length)
+
+    def draw_skewed(self, rng: np.random.Generator, length: int, skew: float) -> Word:
+        return self._spell(skewed_choices(rng, _PAIRS, (length + 1) // 2, skew), length)
+
+    def _spell(self, pairs: Int[np.ndarray, " pairs"], length: int) -> Word:
         symbols = np.empty(length, np.int16)
         symbols[::2], symbols[1::2] = pairs % _MODULUS, _PLUS + pairs[: length // 2] // _MODULUS
         return Word(symbols, self.run(symbols))

@@ -13,7 +13,7 @@ _ADDED: dict[str, Record] = {
 }
 # These are new in version 2.
 _ADDED["task"] = {"alphabet": "all", "language": "", "lengths": "doubling"}
-_ADDED["task"] |= {"mastery": 0.0, "mastery_steps": 20, "min_words": 0, "hide_reveals": False}
+_ADDED["task"] |= {"mastery": 0.0, "mastery_steps": 20, "skew": 0.0, "hide_reveals": False}
 
 
 # Version 1 named a baseline's layers by their class. Stored results hold a digest of the settings,
