@@ -61,7 +61,7 @@ BY_MASTERY = {
     "task.mastery_steps": 3,
     "train.steps": 100,
     "train.learning_rate": 0.02,
-    "train.decay_fraction": 0.5,
+    "train.decay_fraction": 0.12,
     "checkpoint.every": 5,
     "checkpoint.keep": 20,
 }

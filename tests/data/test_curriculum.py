@@ -7,6 +7,7 @@ import statebench_jax as sb
 from statebench_jax.data.datasets import packer_for
 from statebench_jax.data.pipeline import staged_batches
 from statebench_jax.results.course import Course
+from statebench_jax.tasks.standard_languages import STANDARD_LANGUAGES
 
 SHORT = {
     "task.max_assignments": 32,
@@ -34,8 +35,9 @@ def follow(curriculum, accuracies):
 def test_a_stage_is_passed_by_the_mean_of_a_whole_window():
     curriculum = dataset().curriculum()
     lengths = follow(curriculum, [0.5, 1, 1, 0.75, 0.875, 1, 1, 1, 1, 1] + [0] * 30)
-    assert lengths == [8] * 6 + [16] * 2 + [32] * 12
-    assert curriculum.course() == Course((8, 16, 32), (6, 8, 10), 20, 40, 0.0)
+    assert lengths == [8] * 6 + [16] * 2 + [32] * 22
+    assert curriculum.course() == Course((8, 16, 32), (6, 8, 10), 30, 40, 0.0)
+    assert [curriculum.fall(step) for step in (0, 10, 20, 29)] == [1, 1, 0.5, 0.05]
 
 
 def test_a_run_that_stalls_spends_its_budget_at_that_stage():
@@ -60,14 +62,38 @@ def test_with_no_decay_it_ends_as_it_masters_and_with_no_mastery_at_the_budget()
     [
         ({"task.monoid": "S5"}, (4, 8, 16, 32)),  # it has 14,400 pairs
         ({"task.monoid": "S5", "task.alphabet": "swaps"}, (8, 16, 32)),
-        ({"task.language": "parity"}, (16, 32)),
+        ({"task.language": "cycle-navigation"}, (16, 32)),
+        ({"task.language": "parity"}, (32,)),
+        ({"task.language": "parity", "task.min_assignments": 8}, (8, 16, 32)),
+        ({"task.language": "modular-arithmetic-brackets"}, (4, 8, 16, 32)),  # one label a word
         ({"task.language": "parity", "task.max_assignments": 6}, (6,)),
-        ({"task.max_assignments": 24}, (2, 4, 8, 16, 24)),
+        ({"task.max_assignments": 24}, (8, 16, 24)),
     ],
 )
-def test_a_stage_with_few_words_is_skipped(task, stages):
-    changes = {"task.min_assignments": 2, "task.min_words": 20_000, **task}
-    assert dataset(changes).curriculum().stages == stages
+def test_the_first_stage_has_too_many_words_to_learn_by_heart(task, stages):
+    data = dataset(task)
+    assert data.curriculum().stages == stages
+    assert data.settings.task.min_assignments == stages[0]
+
+
+@pytest.mark.parametrize(("skew", "variance"), [(0, 1 / 256), (1, 66 / 768), (2, 65 / 512)])
+def test_skew_gives_each_word_its_own_odds(skew, variance):
+    """The share of ones in 64 symbols has the variance of a beta-binomial distribution."""
+    lengths = {"task.min_assignments": 64, "task.max_assignments": 64}
+    data = dataset({"task.language": "parity", "task.skew": skew, "train.batch_size": 32} | lengths)
+    (one,), _ = data.tokenizer.encode("1")
+    batches = [data[step] for step in range(20)]
+    ones = np.concatenate([batch["inputs"][:, 1:65] == one for batch in batches])
+    assert ones.mean(axis=1).var() == pytest.approx(variance, rel=0.15)
+    labels = np.concatenate([batch["targets"][:, 1:65] == one for batch in batches])
+    np.testing.assert_array_equal(labels, ones.cumsum(axis=1) % 2)
+
+
+def test_skewed_arithmetic_is_still_arithmetic():
+    language, rng = STANDARD_LANGUAGES["modular-arithmetic"], np.random.default_rng(0)
+    for _ in range(50):
+        symbols, labels = language.draw_skewed(rng, 15, 2.0)
+        assert labels[-1] == eval(" ".join(language.symbols[symbol] for symbol in symbols)) % 5
 
 
 def test_every_stage_has_one_shape_and_programs_up_to_its_length():
@@ -124,4 +150,4 @@ def test_batches_made_ahead_of_time_never_come_from_a_passed_stage(workers):
             lengths.append(curriculum.length)
             np.testing.assert_array_equal(batch.tokens, data.at_stage(lengths[-1])[step]["inputs"])
             curriculum.record(1.0)
-    assert lengths == [8] * 2 + [16] * 6
+    assert lengths == [8] * 2 + [16] * 22

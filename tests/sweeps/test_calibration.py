@@ -54,7 +54,7 @@ def lines_of(language, models, folder, changes=None):
 def test_parity_holds_with_negative_eigenvalues_and_fails_without(tmp_path, monkeypatch):
     """One seed of each cell, with a share of the budget."""
     monkeypatch.setattr(Results, "write_plot", touch_plot)
-    quick = {"seed": 0, "train.steps": 1000, "eval.lengths": (4, 64, 256), "eval.count": 128}
+    quick = {"seed": 0, "train.steps": 1000, "eval.lengths": (32, 64, 256), "eval.count": 128}
     lines = lines_of("parity", ["gdn", "gdn_positive"], tmp_path, quick)
     holding, failing = lines["gdn"], lines["gdn_positive"]
     assert float(holding["scaled_by_seed"]) >= 0.9
@@ -70,6 +70,7 @@ def test_parity_holds_with_negative_eigenvalues_and_fails_without(tmp_path, monk
     ("language", "models"),
     [
         ("parity", ["gdn", "gdn_positive"]),
+        ("cycle-navigation", ["lstm", "mamba2"]),
         ("A5-generators", ["lstm", "mamba2"]),
         ("S5-swaps", ["gdn_one_layer", "gdn_positive_one_layer"]),
     ],

@@ -12,6 +12,7 @@ from tests.cluster.test_processes import job, outputs_of
 from tests.support import BY_MASTERY, losses, quick_config, quick_flags
 
 BAR, WINDOW = BY_MASTERY["task.mastery"], BY_MASTERY["task.mastery_steps"]
+FALL = BY_MASTERY["train.decay_fraction"] * BY_MASTERY["train.steps"]
 
 
 @pytest.fixture(scope="module")
@@ -39,13 +40,14 @@ def test_the_log_explains_each_stage_and_the_step_compiles_once(mastered):
             passed.append(end)
     assert run.course.mastered_at == tuple(passed)
     assert run.course.is_complete
-    assert run.step == run.course.steps == len(log) == 2 * passed[-1] < run.course.budget
+    assert run.step == run.course.steps == len(log) == passed[-1] + FALL < run.course.budget
     assert traces == 1
 
 
 def test_it_gives_the_weights_of_a_run_whose_budget_was_its_last_step(mastered, tmp_path):
     run, _ = mastered
-    fitted = sb.fit(quick_config(BY_MASTERY | {"train.steps": run.step}), tmp_path)
+    budget = {"train.steps": run.step, "train.decay_fraction": FALL / run.step}
+    fitted = sb.fit(quick_config(BY_MASTERY | budget), tmp_path)
     for name in ("learning_rate", "loss"):
         logged = ([line[name] for line in each.metrics] for each in (run, fitted))
         np.testing.assert_allclose(*logged, rtol=1e-4)
