@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 _HYBRID, _GDN = ["attention+gdn"], ["gdn"]
+_CONSISTENCY = "+consistency"
 
 # The kinds of layer that each shipped config has or had at some size, sorted and joined. Any of
 # them may have `local` layers too.
@@ -15,6 +16,7 @@ _SHIPPED_LAYERS = {
     "transformer_nope": ["attention"],
     "exact": _GDN,
     "registers": ["registers", "Registers"],
+    "reflections": ["reflections"],
     "deltaproduct": ["deltaproduct", "DeltaProduct"],
     "kda": ["kda", "KDA"],
     "lstm": ["lstm", "coupled_lstm", "LSTM", "CoupledLSTM"],
@@ -36,6 +38,11 @@ def model_name(name: str, layers: Sequence[str]) -> str:
     if name not in _SHIPPED_LAYERS or kinds in _SHIPPED_LAYERS[name]:
         return name
     return name_of_layers(layers)
+
+
+def with_supervision(name: str, consistency: float) -> str:
+    """The consistency loss tells a model more than the answers do, so every table says so."""
+    return name.removesuffix(_CONSISTENCY) + _CONSISTENCY if consistency else name
 
 
 def is_shipped(name: str) -> bool:

@@ -76,6 +76,8 @@ class Task:
     mastery: float = setting(0.0, 0, 1)
     mastery_steps: int = setting(20, 1, 10_000)
     skew: float = setting(0.0, 0, 100)
+    pairs: int = setting(4, 2, 4096)
+    pair_assignments: int = setting(12, 1, 65_536)
 
     @property
     def has_words(self) -> bool:
@@ -177,6 +179,9 @@ class Train:
     weight_decay_on: Literal["matrices", "all-but-embedding"] = "matrices"
     skip_deviations: float = setting(0.0, 0)
     skip_window: int = setting(128, 8, 65_536)
+    decay_power: float = setting(1.0, 1, 16)
+    consistency: float = setting(0.0, 0)
+    consistency_below: float = setting(0.3, 0)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -115,7 +115,7 @@ def base_config(size: str = "tiny") -> ConfigDict:
         return config
     if size == "tiny":
         config.train.batch_size = following(config, _tiny_rows, "task.max_assignments", *_WORD_KEYS)
-    _follow_words(config, _OF_WORDS | (_OF_TINY_WORDS if size == "tiny" else {}), _WORD_KEYS)
+    follow_words(config, _OF_WORDS | (_OF_TINY_WORDS if size == "tiny" else {}))
     config.task.mastery = following(config, _mastery, *_WORD_KEYS, *MASTERY_NEEDS)
     config.task.hide_reveals = following(config, bool, "task.mastery")
     config.train.muon_rate = following(config, _muon_rate, "train.learning_rate", *_WORD_KEYS)
@@ -138,7 +138,7 @@ def plain_config(size: str) -> ConfigDict:
         config.task.suite = following(config, _paper_suite, "task.growth")
     variables = _paper_variables if size == "paper" else DEFAULT_VARIABLES.__getitem__
     config.task.variables = following(config, variables, "task.suite")
-    _follow_words(config, _OF_LANGUAGES, ["task.language"])
+    follow_words(config, _OF_LANGUAGES, ["task.language"])
     return config
 
 
@@ -178,7 +178,9 @@ def _tiny_rows(max_assignments: int, *words: str) -> int:
     return 8 if max_assignments <= 64 else 4 if max_assignments <= 128 else 2
 
 
-def _follow_words(config: ConfigDict, values: Mapping[str, Any], keys: Sequence[str]) -> None:
+def follow_words(
+    config: ConfigDict, values: Mapping[str, Any], keys: Sequence[str] = _WORD_KEYS
+) -> None:
     """`values` take the place of the present ones while one of `keys` names some words."""
     for key, value in values.items():
         section, name = key.split(".")

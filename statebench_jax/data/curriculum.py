@@ -68,7 +68,8 @@ class Curriculum:
 
     def fall(self, step: int, last_step: int | None = None) -> float:
         """The share of the peak rate for the update that follows `step` earlier ones."""
-        return min(1.0, ((last_step or self.last_step) - step) / max(self._falling_steps, 1e-9))
+        left = ((last_step or self.last_step) - step) / max(self._falling_steps, 1e-9)
+        return min(1.0, left) ** self._train.decay_power
 
     def rate_share(self, step: int) -> float:
         """The factor that turns the budget's rate into that of a run of `last_step` steps."""

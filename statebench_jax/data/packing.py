@@ -13,6 +13,7 @@ from statebench_jax.config import Settings, replace
 from statebench_jax.config.schema import Task, several
 from statebench_jax.config.task import task_formats, task_kinds
 from statebench_jax.data.encoding import Encoder
+from statebench_jax.data.pairs import Pairs
 from statebench_jax.data.tokenizers import CompactTokenizer, LanguageTokenizer
 from statebench_jax.errors import StateBenchError
 from statebench_jax.tasks import Bundle, Cell, Document, Kind, measure
@@ -33,6 +34,7 @@ class Batch(NamedTuple):
     places: Int[np.ndarray, "... Q"]
     targets: Int[np.ndarray, "... Q"]
     weights: Float[np.ndarray, "... Q"]  # 0 where a row has fewer than Q such places
+    pairs: Int[np.ndarray, "... P 2 L"] | None = None  # for the consistency loss
 
 
 class _Filling(NamedTuple):
@@ -159,6 +161,7 @@ class Packer:
         self._cells = training_cells(task)
         self._labels_each_symbol = labels_each_symbol(settings, encoder)
         self._lengths = [np.array(drawn_lengths(task, step)) for step in (0, task.short_steps)]
+        self._pairs = Pairs(settings, encoder) if settings.train.consistency else None
         lengths = (self._short_length, settings.data.row_length)
         self._places = {length: count_places(settings, encoder, length) for length in lengths}
 
@@ -182,7 +185,8 @@ class Packer:
 
     def batch(self, step: int, rows: Sequence[int] | None = None) -> Batch:
         rows = range(self.settings.train.batch_size) if rows is None else rows
-        return Batch(*map(np.stack, zip(*(self.row(step, row) for row in rows), strict=True)))
+        columns = zip(*(self.row(step, row) for row in rows), strict=True)
+        return Batch(*(np.stack(column) for column in columns if column[0] is not None))
 
     def row(self, step: int, row: int) -> Batch:
         """Programs are added until the row is full, and the last is cut at the row's end."""
@@ -203,7 +207,9 @@ class Packer:
             places[: len(scored)] = scored
             weights = np.arange(len(places)) < len(scored)
             targets = np.where(weights, labels[places], tokens[1])
-        return Batch(inputs[:-1], segment_ids[:-1], places, targets, weights.astype(np.float32))
+        pairs = self._pairs.draw(rng) if self._pairs else None
+        weights = weights.astype(np.float32)
+        return Batch(inputs[:-1], segment_ids[:-1], places, targets, weights, pairs)
 
     def _documents(self, rng: np.random.Generator, step: int, size: int) -> _Filling:
         pieces, left = [], size

@@ -20,6 +20,7 @@ from statebench_jax.mixers.lstm import LSTM, CoupledLSTM
 from statebench_jax.mixers.mamba2 import Mamba2
 from statebench_jax.mixers.mamba3 import Mamba3
 from statebench_jax.mixers.pd_ssm import PDSSM
+from statebench_jax.mixers.reflections import Reflections
 from statebench_jax.mixers.registers import Registers
 from statebench_jax.mixers.rwkv7 import RWKV7
 from statebench_jax.models import options, trust, user_mixers
@@ -46,6 +47,7 @@ SHIPPED: dict[str, type[Mixer]] = {
     "lstm": LSTM,
     "coupled_lstm": CoupledLSTM,
     "registers": Registers,
+    "reflections": Reflections,
 }
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from statebench_jax.config import Settings, flatten, get_config, is_free, replace
-from statebench_jax.config.names import model_name
+from statebench_jax.config.names import model_name, with_supervision
 from statebench_jax.config.task import task_kinds, with_least_length, with_task_files
 from statebench_jax.errors import StateBenchError
 from statebench_jax.mixers.registry import Plugin, resolve_settings
@@ -17,7 +17,8 @@ def settings_of(config: ConfigDict | str) -> tuple[Settings, dict[str, Plugin]]:
     values = flatten(get_config(config) if isinstance(config, str) else config)
     settings, plugins = resolve_settings(values)
     settings = with_least_length(with_task_files(settings))
-    settings = replace(settings, {"name": model_name(settings.name, settings.model.layers)})
+    name = model_name(settings.name, settings.model.layers)
+    settings = replace(settings, {"name": with_supervision(name, settings.train.consistency)})
     task_kinds(settings.task)  # which refuses a mix that cannot be posed
     return settings, plugins
 
@@ -31,4 +32,4 @@ def override_stored(
     for key in overrides:
         if not is_free(key) and key not in allowed:
             raise StateBenchError(f"{key} was fixed when this run was trained, and cannot change.")
-    return settings
+    return replace(settings, {"name": with_supervision(settings.name, settings.train.consistency)})

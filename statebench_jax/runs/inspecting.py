@@ -15,6 +15,7 @@ from statebench_jax.display import element, image, joined, one_line
 from statebench_jax.display.plots import to_png
 from statebench_jax.errors import StateBenchError
 from statebench_jax.rows.selection import choose_rows, refuse_beside
+from statebench_jax.runs.inspection_drift import Drift, record_drift
 from statebench_jax.runs.inspection_files import Files
 from statebench_jax.runs.inspection_plots import draw_probes
 from statebench_jax.runs.inspection_probes import Probe, probe_row
@@ -44,6 +45,7 @@ class Inspection:
     tokens: list[str]
     shown: dict[tuple[int, str], np.ndarray]
     norms: list[StateNorm]
+    drifts: list[Drift]
     probes: list[Probe]
     notes: list[str]
     files: list[epath.Path]
@@ -91,21 +93,24 @@ def inspect(
         heading = f"The answer so far ({title})"
         files.contents["answers.png"] = to_png(draw_probes(probes, unit, heading))
     files.add_norms(norms, run.model.config.layers)
+    drifts = record_drift(run, document)
+    files.add_drift(drifts, run.model.config.layers)
     files.add_shown()
 
     folder = paths.folder_path(run.workdir) / "inspect" if out is None else paths.folder_path(out)
     paths.make_folder(folder)
     for name, data in files.contents.items():
         paths.write_whole(folder / name, data)
-    if not probes and paths.exists(folder / "answers.png"):  # it is of another word
-        paths.remove(folder / "answers.png")
+    for name in {"answers.png", "drift.png", "drift.csv"} - files.contents.keys():
+        if paths.exists(folder / name):  # it is of another row
+            paths.remove(folder / name)
     notes = [_verdict(probes, unit)]
     if unseen := probes and run.scorer().unseen(truncated(document, probes[-1].statements)):
         notes.append(f"Training never showed {', '.join(map(repr, unseen))}.")
     shown = {(array.layer, array.name): array.values for array in window.arrays}
     written = [folder / name for name in files.contents]
     notes += files.notes
-    return Inspection(window.start, window.tokens, shown, norms, probes, notes, written)
+    return Inspection(window.start, window.tokens, shown, norms, drifts, probes, notes, written)
 
 
 def _choose_document(

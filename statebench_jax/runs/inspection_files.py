@@ -9,7 +9,8 @@ import numpy as np
 from statebench_jax.display import to_csv
 from statebench_jax.display.plots import to_png
 from statebench_jax.models.shown import Choice, Gates, Keys
-from statebench_jax.runs.inspection_plots import Panel, draw_norms, draw_panels
+from statebench_jax.runs.inspection_drift import Drift
+from statebench_jax.runs.inspection_plots import Panel, draw_drift, draw_norms, draw_panels
 from statebench_jax.runs.inspection_records import ShownArray, ShownValue, StateNorm, Window
 from statebench_jax.storage.files import Record
 from statebench_jax.storage.paths import safe_name
@@ -53,6 +54,20 @@ class Files:
                 for n, norm in zip(part.tokens, part.norms, strict=True)
             ]
         ).encode()
+
+    def add_drift(self, drifts: Sequence[Drift], mixers: Sequence[str]) -> None:
+        if not drifts:
+            return
+        heading = f"The state's gap from that of a short twin ({self._title})"
+        self.contents["drift.png"] = to_png(draw_drift(drifts, mixers, heading))
+        self.contents["drift.csv"] = to_csv(
+            [
+                {"tokens_read": n, "layer": drift.layer, "mixer": mixers[drift.layer], "gap": gap}
+                for drift in drifts
+                for n, gap in zip(drift.tokens, drift.gaps, strict=True)
+            ]
+        ).encode()
+        self.notes += map(str, drifts)
 
     def add_shown(self) -> None:
         """Gates, keys and choices have their own scales. Anything else is plotted by its name."""

@@ -1,4 +1,4 @@
-"""The three kinds of figure that `inspect` draws: values by token, norms, and answers."""
+"""The figures that `inspect` draws: values by token, norms, drift, and answers."""
 
 import itertools
 from collections.abc import Sequence
@@ -13,6 +13,7 @@ from matplotlib.ticker import MaxNLocator
 
 from statebench_jax.display import one_line
 from statebench_jax.display.plots import COLOURS, length_axis, plain_axes
+from statebench_jax.runs.inspection_drift import Drift
 from statebench_jax.runs.inspection_probes import Probe
 from statebench_jax.runs.inspection_records import StateNorm
 
@@ -96,6 +97,23 @@ def draw_norms(
         remark = f"; not finite at {len(lost):,} of {len(places):,} places" if len(lost) else ""
         _title(axes, f"layer {layer}: {mixers[layer]}", remark)
         axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=8)
+    return figure
+
+
+def draw_drift(drifts: Sequence[Drift], mixers: Sequence[str], heading: str) -> Figure:
+    figure = _figure(heading, 56, 3)
+    axes = figure.subplots()
+    for index, drift in enumerate(drifts):
+        label, colour = f"layer {drift.layer}: {mixers[drift.layer]}", COLOURS[index % len(COLOURS)]
+        axes.plot(drift.tokens, drift.gaps, color=colour, marker=".", label=label)
+    axes.axhline(1, color="0.4", linestyle="--", linewidth=1, label="unrelated states")
+    axes.set_yscale("log")
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.minorticks_off()
+    axes.set_ylabel("gap")
+    length_axis(axes, _round_lengths(drifts[0].tokens[-1])[1:], unit="tokens read", apart=3)
+    plain_axes(axes)
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=8)
     return figure
 
 

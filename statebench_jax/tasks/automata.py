@@ -90,6 +90,28 @@ class Automaton(Language):
             labels[start : start + _PIECE] = self.outputs[states]
         return labels
 
+    def shortest_like(self, symbols: Int[np.ndarray, " n"]) -> Int[np.ndarray, " m"]:
+        """A shortest word that ends in the same state."""
+        table, width, state = self.transitions.ravel().data, len(self.symbols), 0
+        for symbol in symbols.tolist():
+            state = table[state * width + symbol]
+        backwards = []
+        while state:
+            state, symbol = self._way_in[state]
+            backwards.append(symbol)
+        return np.array(backwards[::-1], np.int16)
+
+    @functools.cached_property
+    def _way_in(self) -> dict[int, tuple[int, int]]:
+        """The state and symbol by which a search from the start first comes to each state."""
+        ways, found = {0: (0, 0)}, [0]
+        for state in found:
+            for symbol, following in enumerate(self.transitions[state].tolist()):
+                if following not in ways:
+                    ways[following] = state, symbol
+                    found.append(following)
+        return ways
+
     def _describe(self) -> str:
         """The whole table in words, if it is small."""
         if self.transitions.size > _MOST_DESCRIBED:

@@ -22,7 +22,7 @@ Terms = dict[str, Float[Array, ""]]
 # What a line of `metrics.jsonl` holds besides the extra losses.
 _LOGGED = (
     *("step", "loss", "accuracy", "grad_norm", "learning_rate", "skipped_steps"),
-    *("tokens", "tokens_per_second", "format_version"),
+    *("tokens", "tokens_per_second", "format_version", "length", "consistency"),
 )
 
 

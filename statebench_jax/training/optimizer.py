@@ -18,6 +18,8 @@ def learning_rate(config: Train, step: Int[Array, ""]) -> Float[Array, ""]:
     period = max(config.steps, 1) / config.periods
     left = period - step % period
     falling = left / max(config.decay_fraction * period, 1e-9)
+    if config.decay_power != 1:
+        falling = jnp.minimum(falling, 1.0) ** config.decay_power
     rising = (step + 1) / max(config.warmup_steps, 1)
     return config.learning_rate * jnp.minimum(1.0, jnp.minimum(rising, falling))
 

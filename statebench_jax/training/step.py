@@ -17,6 +17,7 @@ from statebench_jax.config import Settings
 from statebench_jax.data.packing import Batch
 from statebench_jax.models.stack import Params, Stack
 from statebench_jax.training import loss, spikes
+from statebench_jax.training.consistency import inconsistency
 from statebench_jax.training.declared_losses import DeclaredLosses
 from statebench_jax.training.optimizer import learning_rate, make_optimizer
 
@@ -95,21 +96,22 @@ class Trainer:
         config = self.settings.train
 
         def place(x: np.ndarray) -> Array:
-            local = x.reshape(config.accumulation, -1, x.shape[-1])
-            shape = (config.accumulation, config.batch_size // config.accumulation, x.shape[-1])
+            local = x.reshape(config.accumulation, -1, *x.shape[1:])
+            shape = (config.accumulation, config.batch_size // config.accumulation, *x.shape[1:])
             return jax.make_array_from_process_local_data(self._by_row, local, shape)
 
-        return Batch(*map(place, batch))  # type: ignore[arg-type]
+        return jax.tree.map(place, batch)
 
     def abstract_batch(self, row_length: int, places: int) -> Batch:
         """What `place` gives, with no data."""
         config = self.settings.train
         rows = (config.accumulation, config.batch_size // config.accumulation)
         shapes = [(row_length, "int32")] * 2 + [(places, "int32")] * 2 + [(places, "float32")]
-        return Batch._make(
+        arrays: list[Any] = [
             jax.ShapeDtypeStruct((*rows, size), dtype, sharding=self._by_row)
             for size, dtype in shapes
-        )
+        ]
+        return Batch(*arrays)
 
     def loss_blocks(self, rows: int, places: int) -> int:
         return self.settings.train.loss_blocks or loss.count_blocks(
@@ -131,7 +133,7 @@ class Trainer:
 
         with self.model.precision():
             if len(parts.tokens) == 1:
-                totals = gradient(Batch(*(x[0] for x in parts)))
+                totals = gradient(jax.tree.map(lambda x: x[0], parts))
             else:
                 names = ("loss", "accuracy", *self.extra_losses.names)
                 zeros = dict.fromkeys(names, jnp.zeros((), jnp.float32))
@@ -165,10 +167,28 @@ class Trainer:
         total = sums.loss + config.z_loss * sums.z_loss + self.extra_losses.weighted(terms, step)
         return total, {"loss": sums.loss, "accuracy": sums.right, **terms}
 
+    def _with_consistency(
+        self, params: Params, pairs: Int[Array, "... 2 L"], grads: Params, loss: Float[Array, ""]
+    ) -> tuple[Params, Float[Array, ""]]:
+        """It waits for a low `loss`, since a model that tracks nothing is consistent too."""
+        config = self.settings.train
+
+        def pressed() -> tuple[Params, Float[Array, ""]]:
+            with self.model.precision():
+                value, more = jax.value_and_grad(inconsistency)(params, self.model, pairs)
+            return optax.tree_utils.tree_add_scale(grads, config.consistency, more), value
+
+        is_due = loss < config.consistency_below
+        return jax.lax.cond(is_due, pressed, lambda: (grads, jnp.zeros(())))
+
     def _step(
         self, state: TrainState, parts: Batch, rate_share: Float[Array, ""] | None = None
     ) -> tuple[TrainState, Metrics]:
         grads, metrics = self.gradients(state.params, parts, state.step)
+        if parts.pairs is not None:
+            grads, metrics["consistency"] = self._with_consistency(
+                state.params, jnp.asarray(parts.pairs), grads, metrics["loss"]
+            )
         with self.model.precision():  # Muon multiplies matrices too
             updates, optimizer = self._optimizer.update(
                 grads, state.optimizer, state.params, value=metrics["loss"]

@@ -14,6 +14,8 @@ _ADDED: dict[str, Record] = {
 # These are new in version 2.
 _ADDED["task"] = {"alphabet": "all", "language": "", "lengths": "doubling"}
 _ADDED["task"] |= {"mastery": 0.0, "mastery_steps": 20, "skew": 0.0, "hide_reveals": False}
+_ADDED["task"] |= {"pairs": 4, "pair_assignments": 12}
+_ADDED["train"] |= {"decay_power": 1.0, "consistency": 0.0, "consistency_below": 0.3}
 
 
 # Version 1 named a baseline's layers by their class. Stored results hold a digest of the settings,
