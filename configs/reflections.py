@@ -21,21 +21,25 @@ RECIPE = {
     "mixer.gate_bias": -1.0,  # most tokens of a program should do nothing
     "mixer.addressed": True,
     "train.batch_size": 4,
-    "train.steps": 8000,
+    "train.steps": 5000,
+    "train.learning_rate": 4e-3,
     "train.z_loss": 0.0,
     "train.consistency": 1.0,
-    "train.decay_fraction": 0.25,
+    "train.decay_fraction": 0.7,
     "train.decay_power": 3.0,
-    "checkpoint.every": 500,
+    "train.log_every": 100,
+    "checkpoint.every": 1000,
+    "eval.lengths": (8, 64, 256, 1024, 2048, 4096, 16_384, 64_000),
+    "eval.count": 128,
 }
 
 OF_WORDS = {
     "task.min_assignments": 2,
-    "task.mastery": 0.92,  # with one element of S5 wrong, 64 symbols give about 0.9
+    "task.mastery": 0.93,  # with one element of S5 wrong, 64 symbols give about 0.9
     "model.layers": ("reflections",),
     "model.conv_width": 1,
-    "model.width": 96,
-    "model.mlp_width": 64,
+    "model.width": 64,
+    "model.mlp_width": 128,
     "model.gdn_heads": 4,
     "model.gdn_key_dim": 8,
     "model.gdn_value_dim": 8,
@@ -43,6 +47,7 @@ OF_WORDS = {
     "mixer.gate_bias": 1.5,
     "mixer.addressed": False,
     "train.batch_size": 8,
+    "train.consistency_below": 0.6,
 }
 
 
