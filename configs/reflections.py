@@ -25,6 +25,8 @@ RECIPE = {
     "train.learning_rate": 4e-3,
     "train.z_loss": 0.0,
     "train.consistency": 1.0,
+    "train.consistency_below": 0.05,  # any sooner, it can lock in a half-learned solution
+    "train.attempts": 3,
     "train.decay_fraction": 0.7,
     "train.decay_power": 3.0,
     "train.log_every": 100,
@@ -48,6 +50,7 @@ OF_WORDS = {
     "mixer.addressed": False,
     "train.batch_size": 8,
     "train.consistency_below": 0.6,
+    "train.attempts": 1,
 }
 
 

@@ -7,7 +7,7 @@ from statebench_jax.config import FIELDS, SIZES, coerce, flatten, shipped_config
 from statebench_jax.config.files import mixer_config, with_overrides
 from tests.support import ROOT, SIX
 
-RECIPES_OF_THEIR_OWN = ("exact", "registers")
+RECIPES_OF_THEIR_OWN = ("exact", "reflections", "registers")
 
 
 def test_muons_rate_follows_the_learning_rate_until_it_is_set():

@@ -9,7 +9,7 @@ from tests.storage.released_runs import command, unpack
 
 @pytest.mark.parametrize("name", shipped_configs())
 def test_a_shipped_config_keeps_its_name_until_its_layers_are_replaced(name):
-    for size in SIZES[: 1 if name in ("exact", "registers") else None]:
+    for size in SIZES[: 1 if name in ("exact", "reflections", "registers") else None]:
         config = sb.get_config(f"{name}:{size}")
         config.model.layers = tuple(config.model.layers) * 2
         assert settings_of(config)[0].name == name

@@ -39,7 +39,9 @@ def test_nothing_is_float64_when_jax_allows_it(name):
     assert {leaf.dtype.name for leaf in jax.tree.leaves(shapes)} <= {"float32", "int32"}
 
 
-@pytest.mark.parametrize(("name", "platform"), [("exact", "tpu"), ("registers", "gpu")])
+@pytest.mark.parametrize(
+    ("name", "platform"), [("exact", "tpu"), ("reflections", "tpu"), ("registers", "gpu")]
+)
 def test_every_product_of_an_exact_recipe_is_float32_on_an_accelerator(name, platform):
     changes = {"model.vocab_size": 128, "model.delta_method": "associative"}
     settings, plugins = settings_of(sb.get_config(name, changes))
