@@ -101,7 +101,7 @@ def test_it_trains_the_state_once_the_loss_is_low_and_the_name_says_so(tmp_path)
     """The mixer's output ignores its state, so only this loss can move the angle."""
     slowly = {"train.learning_rate": 1e-4, "train.accumulation": 2}
     run = trained(tmp_path / "due", slowly | {"train.consistency_below": 100})
-    assert 0 < error_of(run) < 2e-4
+    assert abs(error_of(run)) < 1e-4
     assert run.metrics[-1]["consistency"] < run.metrics[0]["consistency"] / 2
     assert run.settings.name == "Drifter+consistency"
     assert sb.load(run.workdir, overrides={"name": "mine"}).settings.name == "mine+consistency"
