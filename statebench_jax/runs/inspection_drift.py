@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
@@ -66,8 +67,9 @@ def record_drift(run: Run, document: Document) -> list[Drift]:
 
     drifts = []
     for layer, by_place in enumerate(zip(*found, strict=True)):
-        arrays = [np.stack(array) for array in zip(*by_place, strict=True)]
-        widest = np.max([np.zeros(len(read)), *(gaps(x[:, 0], x[:, 1]) for x in arrays)], axis=0)
+        widest = np.zeros(len(read))
+        for array in map(jnp.stack, zip(*by_place, strict=True)):
+            widest = np.maximum(widest, gaps(array[:, 0], array[:, 1]))
         if widest.any():
             drifts.append(Drift(layer, np.array(read), widest))
     return drifts
