@@ -48,9 +48,9 @@ def record_drift(run: Run, document: Document) -> list[Drift]:
     """Of each layer whose state differs from its twin's, at places along a row."""
     shared, askable = shared_lines(run.model.config), askable_places(document)
     wanted = shared + _SHORTEST * _GROWTH ** np.arange(50)
-    places = np.unique(askable[askable.searchsorted(wanted[wanted <= askable.max(initial=0)])])
-    if len(places) < _FEWEST_PLACES or not has_twins(document.format):
+    if not has_twins(document.format) or not len(askable) or askable[-1] < wanted[_FEWEST_PLACES]:
         return []
+    places = np.unique(askable[askable.searchsorted(np.minimum(wanted, askable[-1]))])
 
     def prefix(document: Document) -> Int[np.ndarray, " T"]:
         tokens, _, length = run.encoder.encode(document)
