@@ -9,12 +9,14 @@ from tests.storage.released_runs import command, unpack
 
 @pytest.mark.parametrize("name", shipped_configs())
 def test_a_shipped_config_keeps_its_name_until_its_layers_are_replaced(name):
+    mark = "+consistency" if name == "reflections" else ""
     for size in SIZES[: 1 if name in ("exact", "reflections", "registers") else None]:
         config = sb.get_config(f"{name}:{size}")
         config.model.layers = tuple(config.model.layers) * 2
-        assert settings_of(config)[0].name == name
+        assert settings_of(config)[0].name == name + mark
     config.model.layers = ["sliding_attention", "local", "local"]
-    assert settings_of(config)[0].name == "sliding_attention+local"
+    config.mixer = type(config.mixer)()
+    assert settings_of(config)[0].name == "sliding_attention+local" + mark
 
 
 def test_a_users_config_is_renamed_by_a_flag_that_replaces_its_layers(tmp_path):

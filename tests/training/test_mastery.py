@@ -81,12 +81,12 @@ def test_two_processes_take_over_a_run_and_pass_the_same_stages(mastered, tmp_pa
     np.testing.assert_allclose(losses(folder), losses(run.workdir), atol=1e-4)
 
 
-def test_a_higher_budget_leaves_a_run_that_ended_early_as_it_is(mastered, tmp_path, capsys):
+def test_a_higher_budget_gives_a_run_that_ended_early_a_longer_fall(mastered, tmp_path):
     run, _ = mastered
     folder = shutil.copytree(run.workdir, tmp_path / "run")
-    again = sb.fit(workdir=folder, overrides={"train.steps": 500})
-    assert again.weights.checksum == run.weights.checksum
-    assert "finished already" in capsys.readouterr().out
+    again = sb.fit(workdir=folder, overrides={"train.steps": 200})
+    assert again.step == sb.load(folder).last_step == run.course.mastered_at[-1] + 2 * FALL
+    assert losses(folder)[: run.step] == losses(run.workdir)
 
 
 def test_a_run_that_stalls_says_where_and_is_scored_as_trained_up_to_there(tmp_path, capsys):
