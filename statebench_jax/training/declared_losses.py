@@ -22,7 +22,7 @@ Terms = dict[str, Float[Array, ""]]
 # What a line of `metrics.jsonl` holds besides the extra losses.
 _LOGGED = (
     *("step", "loss", "accuracy", "grad_norm", "learning_rate", "skipped_steps"),
-    *("tokens", "tokens_per_second", "format_version", "length", "consistency"),
+    *("tokens", "tokens_per_second", "format_version"),
 )
 
 
@@ -34,11 +34,12 @@ class DeclaredLosses:
     def of(cls, model: Stack, train: Train) -> "DeclaredLosses":
         """A loss that several mixers declare counts once."""
         by_name: dict[str, ExtraLoss] = {}
+        logged = (*_LOGGED, "consistency") if train.consistency else _LOGGED
         for mixer in dict.fromkeys(model.mixers):
             with reporting_errors(f"extra_losses of the mixer {mixer.__name__}"):
                 declared = {loss.name: loss for loss in mixer.extra_losses(train)}
             for name, loss in declared.items():
-                if name in _LOGGED or by_name.setdefault(name, loss) != loss:
+                if name in logged or by_name.setdefault(name, loss) != loss:
                     raise StateBenchError(
                         f"the mixer {mixer.__name__} declares an extra loss named '{name}', and "
                         "another loss or metric has that name. Rename it."
