@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 
 from statebench_jax.config import Settings, flatten, get_config, replace
 from statebench_jax.config.schema import MIXER
-from statebench_jax.config.task import task_kinds, with_least_length, with_task_files
+from statebench_jax.config.task import task_kinds, with_task_files
 from statebench_jax.config.validation import bounded
 from statebench_jax.data.curriculum import Curriculum
 from statebench_jax.data.encoding import Encoder
@@ -116,7 +116,7 @@ def packer_for(config: ConfigDict | Settings | str) -> Packer:
     else:
         values = flatten(config).items()
         kept = {k: v for k, v in values if k != "model.layers" and not k.startswith(MIXER)}
-        settings = with_least_length(with_task_files(replace(Settings(), kept)))
+        settings = with_task_files(replace(Settings(), kept))
         task_kinds(settings.task)  # which refuses a mix that cannot be posed
     encoder = Encoder(load_tokenizer(settings.data.tokenizer, settings.task))
     return Packer(derive_sizes(settings, encoder), encoder)

@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float, Int
 
 from statebench_jax.config import Settings, replace
 from statebench_jax.config.schema import Task, several
-from statebench_jax.config.task import task_formats, task_kinds
+from statebench_jax.config.task import task_formats, task_kinds, with_least_length
 from statebench_jax.data.encoding import Encoder
 from statebench_jax.data.pairs import Pairs
 from statebench_jax.data.tokenizers import CompactTokenizer, LanguageTokenizer
@@ -48,7 +48,7 @@ class _Filling(NamedTuple):
 
 def training_lengths(least: int, most: int) -> list[int]:
     """Doublings from the least to the most: 8, 16, … 256."""
-    lengths = [least]
+    lengths = [max(least, 1)]
     while lengths[-1] < most:
         lengths.append(min(2 * lengths[-1], most))
     return lengths
@@ -111,6 +111,7 @@ def fit_row_length(settings: Settings, encoder: Encoder) -> int:
 
 def derive_sizes(settings: Settings, encoder: Encoder) -> Settings:
     """Fill in the row length and the vocabulary's size, which follow from the tokenizer."""
+    settings = with_least_length(settings)
     for text_format in task_formats(settings.task):
         encoder.speller(text_format).check_distinguishes()
     needed, given = encoder.tokenizer.size, settings.model.vocab_size

@@ -106,7 +106,7 @@ def test_training_covers_the_tokens_of_a_thousand_variables():
 def test_each_factor_of_a_word_is_labelled_with_the_product_so_far():
     made = packer({"task.monoid": "Z_7"})
     vocabulary = made.encoder.tokenizer.vocabulary
-    tokens, _, places, targets, weights = made.row(0, 0)
+    tokens, _, places, targets, weights, _ = made.row(0, 0)
     expected, total, answered = {}, 0, False
     for place, word in enumerate(vocabulary[token] for token in tokens):
         if word == "<end>":
