@@ -198,5 +198,6 @@ def uses_delta_rule(config: Model, plugins: Mapping[str, Plugin]) -> bool:
     mixers = SHIPPED | classes_of(plugins)
     sources = [text for plugin in plugins.values() for text in plugin.code.texts().values()]
     return any("delta_method" in text for text in sources) or any(
-        issubclass(mixers.get(name, Mixer), GatedDeltaNet | DeltaProduct) for name in config.layers
+        issubclass(mixers.get(name, Mixer), GatedDeltaNet | DeltaProduct | Reflections)
+        for name in config.layers
     )
