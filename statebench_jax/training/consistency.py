@@ -26,9 +26,10 @@ def memories(model: Stack, state: State) -> list[list[Float[Array, "B N"]]]:
 
 
 def gaps(firsts: Float[Array, "P N"], twins: Float[Array, "P N"]) -> Float[Array, " P"]:
-    """Each pair's distance, over that between unrelated states, so no scale or offset lowers it.
+    """Each pair's distance, over that between unrelated states.
 
-    It is not squared, so its gradient does not fade as it nears zero.
+    It is not squared, so its gradient does not fade as it nears zero. Scaling the whole array does
+    not lower it, but shrinking a part that drifts beside one that does not will.
     """
     spread = jnp.abs(firsts - jnp.roll(firsts, 1, axis=0)).mean()
     return jnp.abs(firsts - twins).mean(axis=1) / (spread + _LEAST_SPREAD)
