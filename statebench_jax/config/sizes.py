@@ -92,7 +92,7 @@ _OF_WORDS = {
     "task.min_assignments": 0,
     "task.max_assignments": 64,
     "task.lengths": "doubling",
-    "task.skew": 2.0,
+    "task.skew": 1.0,
     "train.decay_fraction": 0.5,  # the long fall after mastery is what carries a rule to length
     "train.steps": 6000,
     "train.z_loss": 1e-2,  # which goes on pressing once cross-entropy is content
