@@ -1,7 +1,8 @@
-"""The gated delta rule against MaxText's, transformers' and, on a GPU, flash-linear-attention's.
+"""The gated delta rule against MaxText's and transformers', or on a GPU flash-linear-attention's.
 
 All run in float32 on the same inputs. A peer runs at each chunk size and keeps its best; ours run
-as a user gets them. Outputs and gradients must agree before anything is timed.
+as a user gets them. Outputs and gradients must agree before anything is timed. With --bfloat16,
+q, k and v have that type and our precision is `default`, which is how `paper` trains.
 
 The allocator keeps freed memory for all, as in our commands. With --no-keep-memory it is left as
 Python starts it, where the peers' large temporaries cost them page faults.
@@ -9,7 +10,6 @@ Python starts it, where the peers' large temporaries cost them page faults.
 
 import argparse
 import functools
-import importlib.util
 import statistics
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -40,14 +40,16 @@ class Contender(NamedTuple):
     backward: Callable[[], Any]  # forward too: the output, then the gradient of each input
 
 
-def draw(shape: Sequence[int]) -> list[np.ndarray]:
+def draw(shape: Sequence[int], dtype: type = np.float32) -> list[np.ndarray]:
     """q, k, v, log-decay, β, and the output's cotangent."""
     *tokens, key_dim, value_dim = shape
     rng = np.random.default_rng(0)
     q, k = rng.standard_normal((2, *tokens, key_dim), np.float32)
     v, cotangent = rng.standard_normal((2, *tokens, value_dim), np.float32)
     g, beta = rng.random((2, *tokens), np.float32)
-    return [q, k / np.linalg.norm(k, axis=-1, keepdims=True), v, -0.1 * g, 2 * beta, cotangent]
+    k /= np.linalg.norm(k, axis=-1, keepdims=True)
+    q, k, v, cotangent = (x.astype(dtype) for x in (q, k, v, cotangent))
+    return [q, k, v, -0.1 * g, 2 * beta, cotangent]
 
 
 def in_jax(function: Callable[..., jax.Array], arrays: Sequence[np.ndarray]) -> Contender:
@@ -65,7 +67,7 @@ def in_torch(function: Callable[..., Any], arrays: Sequence[np.ndarray]) -> Cont
     import torch
 
     on_gpu = jax.default_backend() == "gpu"
-    *inputs, cotangent = (torch.from_numpy(x).to("cuda" if on_gpu else "cpu") for x in arrays)
+    *inputs, cotangent = (torch.from_dlpack(jnp.asarray(x)).clone() for x in arrays)
     inputs = [x.requires_grad_() for x in inputs]
 
     def run(backward: bool) -> list[Any]:
@@ -80,9 +82,11 @@ def in_torch(function: Callable[..., Any], arrays: Sequence[np.ndarray]) -> Cont
 
 
 def ours(method: str, arrays: Sequence[np.ndarray]) -> Contender:
+    precision = "highest" if arrays[0].dtype == np.float32 else "default"
+    rule = functools.partial(gated_delta_rule, method=method, precision=precision)
+
     def function(q: jax.Array, *others: jax.Array) -> jax.Array:
-        # The peers scale q themselves.
-        return gated_delta_rule(q * q.shape[-1] ** -0.5, *others, method=method)[0]  # type: ignore[arg-type]
+        return rule(q * q.shape[-1] ** -0.5, *others)[0]  # the peers scale q themselves
 
     return in_jax(function, arrays)
 
@@ -106,10 +110,9 @@ def transformers(arrays: Sequence[np.ndarray]) -> Iterator[tuple[int, Contender]
 
 
 def fla(arrays: Sequence[np.ndarray]) -> Iterator[tuple[int, Contender]]:
-    if jax.default_backend() == "gpu" and importlib.util.find_spec("fla"):
-        from fla.ops.gated_delta_rule import chunk_gated_delta_rule
+    from fla.ops.gated_delta_rule import chunk_gated_delta_rule
 
-        yield 64, in_torch(chunk_gated_delta_rule, arrays)
+    yield 64, in_torch(chunk_gated_delta_rule, arrays)
 
 
 # Each gives a contender for every chunk size that it takes.
@@ -119,18 +122,21 @@ PEERS = {"maxtext": maxtext, "transformers": transformers, "fla": fla}
 def check(name: str, contender: Contender, truth: Sequence[np.ndarray]) -> None:
     """This also compiles both passes."""
     pairs = zip([contender.forward(), *contender.backward()], [truth[0], *truth], strict=True)
+    tolerance = 1e-2 if name == "fla" else 1e-3  # fla's products are in TF32
+    if truth[0].dtype != np.float32:
+        tolerance = 5e-2
     for found, expected in pairs:
-        found = np.asarray(found.cpu() if hasattr(found, "cpu") else found)
+        found = np.asarray(found.float().cpu() if hasattr(found, "cpu") else found, np.float32)
+        expected = expected.astype(np.float32)
         error = np.abs(found - expected).max() / np.abs(expected).max()
-        if not error < (1e-2 if name == "fla" else 1e-3):  # fla's products are in TF32
+        if not error < tolerance:
             sys.exit(f"{name} differs from auto by {error:.1e}, so timing it would mean nothing.")
 
 
 def measure(
-    shape: Sequence[int], peers: Sequence[str], rounds: int
+    arrays: Sequence[np.ndarray], peers: Sequence[str], rounds: int
 ) -> dict[str, dict[str, tuple[float, int]]]:
     """For each pass and contender, its time and its chunk size."""
-    arrays = draw(shape)
     mine = {method: ours(method, arrays) for method in OURS}
     truth = [np.asarray(x) for x in mine["auto"].backward()]
     finalists: dict[str, dict[str, tuple[float, int, Callable[[], Any]]]] = {p: {} for p in PASSES}
@@ -154,22 +160,26 @@ def measure(
 
 
 def main() -> int:
+    peers = ["fla"] if jax.default_backend() == "gpu" else ["maxtext", "transformers"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=peers)
     parser.add_argument("--keep-memory", action=argparse.BooleanOptionalAction, default=True)
+    parser.add_argument("--bfloat16", action="store_true")
     flags = parser.parse_args()
-    timing.start("maxtext", "transformers", "torch", keep_memory=flags.keep_memory)
+    packages = ["fla-core" if name == "fla" else name for name in flags.peers]
+    timing.start(*packages, "torch", keep_memory=flags.keep_memory)
     ratios: dict[tuple[str, str], list[float]] = {(p, m): [] for p in PASSES for m in OURS}
     for shape in SHAPES:
-        for kind, times in measure(shape, flags.peers, flags.rounds).items():
+        arrays = draw(shape, jnp.bfloat16 if flags.bfloat16 else np.float32)
+        for kind, times in measure(arrays, flags.peers, flags.rounds).items():
             peer = min(seconds for name, (seconds, _) in times.items() if name not in OURS)
             cells = []
             for name, (seconds, size) in times.items():
                 if name in OURS:
                     ratios[kind, name].append(peer / seconds)
                 note = f"chunk {size}" if size else f"{peer / seconds:.2f}×"
-                cells.append(f"{name} {1000 * seconds:,.0f} ms ({note})")
+                cells.append(f"{name} {1000 * seconds:,.2f} ms ({note})")
             print(f"{shape} {kind}: {', '.join(cells)}", flush=True)
     for (kind, method), by_shape in ratios.items():
         mean = statistics.geometric_mean(by_shape)

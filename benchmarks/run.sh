@@ -13,7 +13,9 @@ environment=${ENVIRONMENT:-.venv-benchmarks}
   "$environment/bin/pip" install -q uv
 }
 peers=(-r benchmarks/requirements.txt)
-[[ ${EXTRAS-} != *cuda* ]] || peers+=(flash-linear-attention)
+# On an H100 it refuses an older Triton, whose gradients are wrong there.
+[[ ${EXTRAS-} != *cuda* ]] || peers+=(flash-linear-attention 'triton>=3.7.1')
+export XLA_PYTHON_CLIENT_PREALLOCATE=false  # PyTorch shares the GPU
 "$environment/bin/uv" pip install -q --python "$environment" -e ".${EXTRAS:+[$EXTRAS]}" "${peers[@]}"
 
 (($#)) || set -- delta_rule delta_scaling tpu_work precision training_speed training_step pipeline languages evaluation scoring resuming choice_scores registers
